@@ -1,0 +1,38 @@
+"""Hierarchical Dirichlet process hidden Markov trees. Only the names in `__all__` are public."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from hdphmt._categorizer import Categorizer
+    from hdphmt._denoiser import Denoiser, denoise
+    from hdphmt._hdphmt import HDPHMT
+    from hdphmt._loading import load
+    from hdphmt_core import Error, register, runtime
+
+__all__ = ["HDPHMT", "Categorizer", "Denoiser", "Error", "denoise", "load", "register", "runtime"]
+
+# Names are imported on first use, so that nobody waits for libraries that they do not need.
+_HOMES = {
+    "HDPHMT": "hdphmt._hdphmt",
+    "Categorizer": "hdphmt._categorizer",
+    "Denoiser": "hdphmt._denoiser",
+    "denoise": "hdphmt._denoiser",
+    "load": "hdphmt._loading",
+    "Error": "hdphmt_core",
+    "register": "hdphmt_core",
+    "runtime": "hdphmt_core",
+}
+_SUBMODULES = ("plots", "testing")
+
+
+def __getattr__(name: str) -> Any:
+    if name in _SUBMODULES:
+        return import_module(f"hdphmt.{name}")
+    if name in _HOMES:
+        return getattr(import_module(_HOMES[name]), name)
+    raise AttributeError(f"module 'hdphmt' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, *_SUBMODULES]

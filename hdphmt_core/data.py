@@ -1,0 +1,119 @@
+"""Observations on forests, served in batches of whole trees."""
+
+import operator
+from collections.abc import Callable, Iterable, Iterator
+from functools import reduce
+from typing import TypeVar
+
+import attrs
+import numpy as np
+
+from hdphmt_core.arrays import Array, Rng
+from hdphmt_core.errors import InputError
+from hdphmt_core.execution import parallel_map
+from hdphmt_core.forest import Forest, Schedule
+
+Result = TypeVar("Result")
+
+
+@attrs.frozen(eq=False)
+class Observed:
+    """A forest with `values` (N, D), and each node's `group` (N,): its level, or kind of noise."""
+
+    forest: Forest
+    values: Array
+    group: Array = attrs.field()
+
+    @group.default
+    def _one_group(self) -> Array:
+        return np.zeros(len(self.forest), np.uint8)
+
+    def __attrs_post_init__(self) -> None:
+        if self.values.ndim != 2 or len(self.values) != len(self.forest):
+            raise InputError(
+                f"a forest of {len(self.forest)} nodes needs values of shape "
+                f"({len(self.forest)}, D), not {self.values.shape}."
+            )
+
+    def random_trees(self, count: int, rng: Rng) -> "Observed":
+        """At most `count` of the trees, chosen without replacement."""
+        n_trees = int((self.forest.parent < 0).sum())
+        if count >= n_trees:
+            return self
+        forest, rows = self.forest.subforest(rng.choice(n_trees, count, replace=False))
+        return Observed(forest, self.values[rows], self.group[rows])
+
+
+@attrs.frozen(eq=False)
+class Batch:
+    """Some whole trees of `observed`. `index` numbers it in its dataset, and seeds its draws."""
+
+    index: int
+    observed: Observed
+    schedule: Schedule
+
+    @property
+    def values(self) -> Array:
+        """(n, D), in the schedule's order."""
+        return self.observed.values.take(self.schedule.nodes, axis=0)
+
+    @property
+    def group(self) -> Array:
+        """(n,), in the schedule's order."""
+        return self.observed.group.take(self.schedule.nodes)
+
+    def groups(self) -> Iterator[tuple[int, Array]]:
+        """Each group present, with the positions of its nodes in the schedule."""
+        group = self.group
+        for number in np.flatnonzero(np.bincount(group)):
+            yield int(number), np.flatnonzero(group == number)
+
+
+class Dataset:
+    """Forests that share a model.
+
+    `noise` (groups, D, D) is the covariance of the Gaussian noise on each group's values, or None
+    when they are clean.
+    """
+
+    def __init__(self, observed: Iterable[Observed], noise: Array | None = None) -> None:
+        self.observed = tuple(observed)
+        if not self.observed:
+            raise InputError("there is no data to learn from.")
+        self.noise = noise
+        pairs = ((item, schedule) for item in self.observed for schedule in item.forest.schedules)
+        self.batches = tuple(Batch(index, *pair) for index, pair in enumerate(pairs))
+        self.n_nodes = sum(len(item.forest) for item in self.observed)
+        self.n_root_labels = max(item.forest.n_root_labels for item in self.observed)
+        self.n_child_labels = max(item.forest.n_child_labels for item in self.observed)
+
+    def map(
+        self, function: Callable[[Batch], Result], which: slice = slice(None)
+    ) -> Iterator[Result]:
+        """Apply `function` to the batches in parallel, and yield the results in order."""
+        return parallel_map(function, self.batches[which])
+
+    def total(self, function: Callable[[Batch], Result], which: slice = slice(None)) -> Result:
+        """Add up `function` over the batches, always in one order."""
+        return reduce(operator.add, self.map(function, which))
+
+    def per_node(self, function: Callable[[Batch], Array]) -> Array:
+        """Gather a result per node, (n, ...) for a batch, in the data's own order: (N, ...)."""
+        gathered = np.empty(0)
+        offset = done = 0
+        for batch, result in zip(self.batches, self.map(function), strict=True):
+            if done == 0:
+                gathered = np.empty((self.n_nodes, *result.shape[1:]), result.dtype)
+            gathered[offset + batch.schedule.nodes] = result
+            done += len(result)
+            if done - offset == len(batch.observed.forest):
+                offset = done
+        return gathered
+
+    def some_values(self, rng: Rng, limit: int = 50_000) -> Array:
+        """About `limit` random rows, or all if there are fewer: enough to scale or start a model."""
+        if self.n_nodes <= limit:
+            return np.concatenate([item.values for item in self.observed])
+        share = limit / self.n_nodes
+        sets = [item.values for item in self.observed]
+        return np.concatenate([values[rng.random(len(values)) < share] for values in sets])

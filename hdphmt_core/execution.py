@@ -1,0 +1,160 @@
+"""How the work is carried out, never what it gives: back end, threads, progress, checkpoints."""
+
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar, copy_context
+from functools import cache
+from itertools import chain, islice
+from numbers import Integral
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import attrs
+from threadpoolctl import ThreadpoolController
+from tqdm import tqdm
+
+from hdphmt_core.errors import InputError
+
+if TYPE_CHECKING:
+    from hdphmt_core.interfaces.backend import Backend
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+@attrs.frozen
+class Runtime:
+    backend: "Backend | str" = "numba"
+    threads: int | None = None
+    progress: bool = False
+    checkpoints: Path | None = None
+
+
+_DEFAULT = Runtime()
+_current = ContextVar("hdphmt_runtime", default=_DEFAULT)
+
+
+def current_runtime() -> Runtime:
+    return _current.get()
+
+
+@contextmanager
+def runtime(
+    *,
+    backend: "Backend | str | None" = None,
+    n_jobs: int | None = None,
+    progress: bool | None = None,
+    checkpoints: str | os.PathLike[str] | None = None,
+) -> Iterator[None]:
+    """Set how the calls inside the block run. None keeps the surrounding choice.
+
+    `n_jobs` counts threads; -1 is all cores. `checkpoints` is a folder where chains save their
+    state, and from which they resume.
+    """
+    if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
+        raise InputError(f"n_jobs must be a number of threads, or -1 for all; not {n_jobs!r}.")
+    changes: dict[str, Any] = {
+        "backend": backend,
+        "threads": None if n_jobs is None else _threads_for(int(n_jobs)),
+        "progress": progress,
+        "checkpoints": None if checkpoints is None else Path(checkpoints),
+    }
+    given = {key: value for key, value in changes.items() if value is not None}
+    token = _current.set(attrs.evolve(_current.get(), **given))
+    try:
+        with _serial_blas.held():
+            yield
+    finally:
+        _current.reset(token)
+
+
+def progress(items: Iterable[Item], description: str, total: int | None = None) -> Iterable[Item]:
+    """Show a bar on standard error while `items` are consumed, if the runtime asks for one."""
+    if not _current.get().progress:
+        return items
+    # The delay keeps quick loops, which are most, from flashing a bar.
+    return tqdm(items, desc=description, total=total, leave=False, delay=0.3)
+
+
+def parallel_map(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    """Apply `function` on the runtime's threads, and yield the results in order.
+
+    Only a few results are held at once. A map inside a map runs serially.
+    """
+    threads = _current.get().threads or _threads_for(-1)
+    remaining = iter(items)
+    first = list(islice(remaining, 2))
+    with _serial_blas.held():
+        if threads == 1 or len(first) < 2:
+            yield from map(function, chain(first, remaining))
+            return
+        # A pool per call costs 0.1 ms, and leaves no threads for a fork to lose.
+        pool = ThreadPoolExecutor(threads)
+        pending: deque[Future[Result]] = deque()
+        try:
+            for item in chain(first, remaining):
+                pending.append(pool.submit(copy_context().run, _run_serially, function, item))
+                if len(pending) > 2 * threads:
+                    yield pending.popleft().result()
+            while pending:
+                yield pending.popleft().result()
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+def _run_serially(function: Callable[[Item], Result], item: Item) -> Result:
+    _current.set(attrs.evolve(_current.get(), threads=1, progress=False))
+    return function(item)
+
+
+@cache
+def _cores() -> int:
+    from joblib import cpu_count  # knows about affinity masks and container quotas
+
+    return int(cpu_count())
+
+
+def _threads_for(n_jobs: int) -> int:
+    return n_jobs if n_jobs > 0 else max(1, _cores() + 1 + n_jobs)
+
+
+@cache
+def _blas_controller() -> ThreadpoolController:
+    import scipy.linalg.cython_blas  # noqa: F401  (numba's BLAS must be loaded to be found)
+
+    return ThreadpoolController()
+
+
+class _SerialBlas:
+    """Holds the BLAS to one thread. The limit is process-wide, so its holders are counted."""
+
+    def __init__(self) -> None:
+        self.holders = 0
+        self.limit: Any = None
+        self.renew_lock()
+
+    def renew_lock(self) -> None:
+        self.lock = threading.Lock()
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        with self.lock:
+            if self.holders == 0:
+                self.limit = _blas_controller().limit(limits=1, user_api="blas")
+            self.holders += 1
+        try:
+            yield
+        finally:
+            with self.lock:
+                self.holders -= 1
+                if self.holders == 0:
+                    self.limit.restore_original_limits()
+
+
+_serial_blas = _SerialBlas()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_serial_blas.renew_lock)

@@ -1,0 +1,114 @@
+"""The weak-limit hierarchical Dirichlet process over transitions (journal 3.3, A.2 and C.2)."""
+
+import attrs
+import numpy as np
+
+from hdphmt_core.arrays import Array, Rng
+from hdphmt_core.forest import Schedule
+from hdphmt_core.kernels import compiled
+from hdphmt_core.records import PROBABILITY_FLOOR, Counts, Transitions
+
+# A resampled concentration has a gamma prior of this shape, whose mean is the setting's value.
+CONCENTRATION_SHAPE = 2.0
+
+
+def sample_dirichlet(concentrations: Array, rng: Rng) -> Array:
+    """Draw along the last axis, floored. In logs, since gamma draws of tiny shape underflow."""
+    shape = np.maximum(concentrations, np.finfo(float).eps)
+    logs = np.log(rng.standard_gamma(shape + 1)) - rng.standard_exponential(shape.shape) / shape
+    weights = np.exp(logs - logs.max(axis=-1, keepdims=True))
+    floored: Array = np.maximum(weights / weights.sum(axis=-1, keepdims=True), PROBABILITY_FLOOR)
+    return floored
+
+
+def count_transitions(
+    schedule: Schedule, states: Array, shape: tuple[int, int, int]
+) -> tuple[Array, Array]:
+    """Root and child counts of `states` (n,). `shape` is (root labels, child labels, K)."""
+    n_roots, n_children, n_states = shape
+    label = schedule.label.astype(np.intp)
+    row = np.where(schedule.parent < 0, label, n_roots + label * n_states + states[schedule.parent])
+    n_rows = n_roots + n_children * n_states
+    counts = np.bincount(row * n_states + states, minlength=n_rows * n_states).reshape(-1, n_states)
+    return counts[:n_roots], counts[n_roots:].reshape(n_children, n_states, n_states)
+
+
+@compiled
+def count_tables(customers: Array, concentrations: Array, rng: Rng) -> Array:
+    """Seat `customers` (M,) in M Chinese restaurants, and count the tables of each (eq. 22)."""
+    tables = np.zeros(len(customers), np.int64)
+    for restaurant in range(len(customers)):
+        concentration = concentrations[restaurant]
+        for seated in range(customers[restaurant]):
+            opens = rng.random() * (concentration + seated) < concentration
+            tables[restaurant] += opens or seated == 0
+    return tables
+
+
+def sample_tables(customers: Array, concentrations: Array | float, rng: Rng) -> Array:
+    """`count_tables` on arrays that broadcast together. Fractional customers are rounded."""
+    spread = np.broadcast_to(concentrations, customers.shape).astype(np.float64).ravel()
+    whole = np.rint(customers).astype(np.int64).ravel()
+    return count_tables(whole, spread, rng).reshape(customers.shape)
+
+
+def sample_concentration(
+    current: float, customers: Array, n_tables: float, prior_mean: float, rng: Rng
+) -> float:
+    """One auxiliary-variable update of the concentration that restaurants of `customers` share.
+
+    The scheme is that of Teh, Jordan, Beal and Blei (2006), appendix A.
+    """
+    sizes = customers[customers > 0]
+    log_fractions = np.log(rng.beta(current + 1, sizes))
+    switched = rng.random(len(sizes)) * (sizes + current) < sizes
+    rate = CONCENTRATION_SHAPE / prior_mean - log_fractions.sum()
+    return float(rng.gamma(CONCENTRATION_SHAPE + n_tables - switched.sum(), 1 / rate))
+
+
+def stack_rows(counts: Counts) -> Array:
+    """Every restaurant's customers by state, (root labels + child labels * K, K)."""
+    return np.concatenate([counts.root, counts.child.reshape(-1, counts.root.shape[1])])
+
+
+@attrs.frozen(eq=False)
+class Franchise:
+    """The top of the hierarchy: global `state_weights` (K,) and the two concentrations."""
+
+    state_weights: Array
+    alpha: float
+    gamma: float
+
+    def resample(
+        self, counts: Counts, rng: Rng, prior_means: tuple[float, float] | None = None
+    ) -> "Franchise":
+        """Draw the weights (eq. 51), and alpha and gamma too if their `prior_means` are given.
+
+        The transitions are integrated out, so they must be drawn after this.
+        """
+        customers = np.rint(stack_rows(counts))
+        tables = sample_tables(customers, self.alpha * self.state_weights, rng).sum(axis=0)
+        alpha, gamma, n_states = self.alpha, self.gamma, len(tables)
+        if prior_means is not None:
+            sizes = customers.sum(axis=1)
+            alpha = sample_concentration(alpha, sizes, tables.sum(), prior_means[0], rng)
+            # In the weak limit a state may stand for several dishes, so these are counted too.
+            dishes = sample_tables(tables, gamma / n_states, rng).sum()
+            gamma = sample_concentration(
+                gamma, tables.sum(keepdims=True), dishes, prior_means[1], rng
+            )
+        return Franchise(sample_dirichlet(tables + gamma / n_states, rng), alpha, gamma)
+
+    def sample_transitions(self, counts: Counts, rng: Rng) -> Transitions:
+        """Eq. 50."""
+        prior = self.alpha * self.state_weights
+        return Transitions(
+            sample_dirichlet(counts.root + prior, rng), sample_dirichlet(counts.child + prior, rng)
+        )
+
+    def mean_transitions(self, counts: Counts) -> Transitions:
+        """The mean of eq. 50."""
+        root, child = (
+            part + self.alpha * self.state_weights for part in (counts.root, counts.child)
+        )
+        return Transitions(root / root.sum(-1, keepdims=True), child / child.sum(-1, keepdims=True))

@@ -1,0 +1,21 @@
+"""Back ends: who runs the numerical kernels."""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+from hdphmt_core.interfaces.propagator import Propagator
+from hdphmt_core.parts import Part
+from hdphmt_core.records import Transitions
+
+
+class Backend(Part):
+    kind: ClassVar[str] = "backend"
+
+    @abstractmethod
+    def propagator(self, transitions: Transitions) -> Propagator:
+        """Belief propagation under `transitions`."""
+
+    def twin(self, kernel_name: str) -> Callable[..., Any] | None:
+        """The function to run in place of a compiled kernel, if any."""
+        return None

@@ -1,0 +1,85 @@
+"""Samplers: a start and a step. The chain driver does the rest."""
+
+from abc import abstractmethod
+from typing import Any, ClassVar
+
+import attrs
+import numpy as np
+
+from hdphmt_core.arrays import Parameters, Rng
+from hdphmt_core.data import Dataset
+from hdphmt_core.errors import ConfigError
+from hdphmt_core.interfaces.emission import Emission
+from hdphmt_core.parts import Part, positive, within
+from hdphmt_core.records import Counts, Draw, Transitions
+
+# Transitions take 8 K^2 bytes a label, and a sweep K^2 operations a node.
+MOST_STATES = 4096
+
+
+@attrs.frozen(eq=False)
+class Problem:
+    """What to learn from. `earlier` are counts from other data, which are held fixed."""
+
+    data: Dataset
+    emission: Emission
+    earlier: Counts | None = None
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class Sampler(Part):
+    """A state is anything that a model file can hold: arrays, numbers, dicts, storable records.
+
+    Of each chain's `sweeps`, `draws` are kept, evenly spaced after `burn_in` (by default half) and
+    ending with the last.
+    """
+
+    kind: ClassVar[str] = "sampler"
+
+    max_states: int = attrs.field(default=32, validator=within(1, MOST_STATES))
+    sweeps: int = attrs.field(default=100, validator=within(1))
+    burn_in: int | None = attrs.field(default=None, validator=within(0))
+    draws: int = attrs.field(default=1, validator=within(1))
+    n_chains: int = attrs.field(default=1, validator=within(1))
+    alpha: float = attrs.field(default=10.0, validator=positive)
+    gamma: float = attrs.field(default=5.0, validator=positive)
+
+    def __attrs_post_init__(self) -> None:
+        if self.burn_in is not None and self.burn_in >= self.sweeps:
+            raise ConfigError(f"burn_in ({self.burn_in}) must be less than sweeps ({self.sweeps}).")
+
+    def check(self, emission: Emission, noisy: bool) -> None:
+        """Raise a `ConfigError` if this sampler cannot work with the emission, or with noise."""
+
+    def first_draw(self, problem: Problem, rng: Rng, parameters: Parameters | None = None) -> Draw:
+        """A start with uniform transitions, and `parameters` or else the emission's own start."""
+        data = problem.data
+        if parameters is None:
+            parameters = problem.emission.initial_parameters(
+                data.some_values(rng), self.max_states, rng
+            )
+        n_states = len(next(iter(parameters.values())))
+        uniform = np.full(n_states, 1 / n_states)
+        transitions = Transitions(
+            np.tile(uniform, (data.n_root_labels, 1)),
+            np.tile(uniform, (data.n_child_labels, n_states, 1)),
+        )
+        return Draw(
+            transitions=transitions,
+            parameters=parameters,
+            state_weights=uniform,
+            alpha=self.alpha,
+            gamma=self.gamma,
+        )
+
+    @abstractmethod
+    def init(self, problem: Problem, rng: Rng, start: Draw | None) -> Any:
+        """The first state, from `start` if there is one."""
+
+    @abstractmethod
+    def step(self, problem: Problem, state: Any, rng: Rng) -> tuple[Any, dict[str, float]]:
+        """One sweep: the next state, and figures to trace (`log_likelihood` and `n_states`)."""
+
+    @abstractmethod
+    def draw(self, problem: Problem, state: Any, rng: Rng) -> Draw:
+        """The model's parameters at `state`."""

@@ -1,0 +1,34 @@
+"""Topologies: from the shapes of a pyramid's levels to a forest."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import ClassVar
+
+import numpy as np
+
+from hdphmt_core.arrays import Array
+from hdphmt_core.data import Observed
+from hdphmt_core.forest import Forest
+from hdphmt_core.parts import Part
+
+
+class Topology(Part):
+    kind: ClassVar[str] = "topology"
+
+    @abstractmethod
+    def build(self, shapes: tuple[tuple[int, int], ...]) -> Forest:
+        """Link levels of these (h, w), coarsest first. Nodes go level by level, row by row."""
+
+    def observe(self, levels: Sequence[Array]) -> Observed:
+        """Put a transform's levels on their forest. Each node's group is its level."""
+        shapes = tuple((level.shape[0], level.shape[1]) for level in levels)
+        values = np.concatenate([level.reshape(-1, level.shape[2]) for level in levels])
+        group = np.repeat(np.arange(len(shapes), dtype=np.uint8), [h * w for h, w in shapes])
+        return Observed(self.build(shapes), values, group)
+
+
+def split_levels(per_node: Array, like: Sequence[Array]) -> list[Array]:
+    """Reshape (N, ...) into the grids of the levels `like`: the reverse of `Topology.observe`."""
+    bounds = np.cumsum([level.shape[0] * level.shape[1] for level in like])[:-1]
+    pieces = zip(np.split(per_node, bounds), like, strict=True)
+    return [piece.reshape(level.shape[:2] + per_node.shape[1:]) for piece, level in pieces]

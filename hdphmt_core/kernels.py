@@ -1,0 +1,35 @@
+"""Compiled functions that the back end may replace by their NumPy twins."""
+
+from functools import wraps
+from typing import Any, cast
+
+from hdphmt_core.compiler import Function, jit
+from hdphmt_core.execution import current_runtime
+from hdphmt_core.interfaces.backend import Backend
+from hdphmt_core.interfaces.propagator import Propagator
+from hdphmt_core.records import Transitions
+from hdphmt_core.registry import resolve
+
+
+def current_backend() -> Backend:
+    return resolve(Backend, current_runtime().backend)
+
+
+def propagator(transitions: Transitions) -> Propagator:
+    """Belief propagation under `transitions` on the runtime's back end. Keep it for all batches."""
+    return current_backend().propagator(transitions)
+
+
+def compiled(function: Function) -> Function:
+    """Compile a kernel that Python calls. The reference back end runs its namesake instead.
+
+    Functions that only other kernels call are decorated with `jit`.
+    """
+    kernel = jit(function)
+
+    @wraps(function)
+    def dispatch(*arguments: Any) -> Any:
+        return (current_backend().twin(function.__name__) or kernel)(*arguments)
+
+    dispatch.kernel = kernel  # type: ignore[attr-defined]
+    return cast(Function, dispatch)

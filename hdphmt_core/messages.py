@@ -1,0 +1,208 @@
+"""Belief propagation on one `Schedule`, compiled (journal appendix B).
+
+Beliefs are accumulated in logs and exponentiated only for the matrix product, so neither sharp
+evidence nor thousands of children underflow. Node n's log evidence is `table[index[n]]`.
+"""
+
+import numpy as np
+
+from hdphmt_core.arrays import Array
+from hdphmt_core.compiler import jit
+from hdphmt_core.vector_math import fast_exp, fast_log
+
+# Rows per matrix product: enough to repay packing the matrix, few enough to stay in L2.
+CHUNK = 256
+# Marginals below this are flushed to zero, to keep denormals out of the next product.
+NEGLIGIBLE = 1e-20
+
+
+@jit
+def _shift_row(source: Array, row: int, target: Array, node: int) -> float:
+    """Copy a row less its maximum, and return that maximum."""
+    peak = source[row, 0]
+    for state in range(source.shape[1]):
+        value = source[row, state]
+        peak = value if value > peak else peak
+    for state in range(source.shape[1]):
+        target[node, state] = source[row, state] - peak
+    return float(peak)
+
+
+@jit
+def _exponentiate(rows: Array) -> None:
+    flat = rows.reshape(-1)
+    for position in range(flat.size):
+        flat[position] = fast_exp(flat[position])
+
+
+@jit
+def _multiply(rows: Array, matrix: Array, product: Array) -> None:
+    if len(rows) == 1:  # a chain's every step: a matrix-vector product skips the packing
+        np.dot(rows[0], matrix, product[0])
+    else:
+        np.dot(rows, matrix, product)
+
+
+@jit
+def pass_upward(
+    table: Array,
+    index: Array,
+    parent: Array,
+    label: Array,
+    is_leaf: Array,
+    block_starts: Array,
+    root: Array,
+    child_to_parent: Array,
+    leaf_log_messages: Array,
+    keep_leaves: bool,
+    beliefs: Array,
+    messages: Array,
+) -> float:
+    """Fill `beliefs` (n, K) with p(subtree | state), scaled; return the log-likelihood (eq. 37).
+
+    `messages` are kept if it has n rows, else it is scratch of CHUNK rows. `leaf_log_messages`
+    (labels, V, K), unless empty, replaces the leaves' products by a look-up.
+    """
+    n_nodes, n_states = beliefs.shape
+    log_likelihood = 0.0
+    for node in range(n_nodes):
+        if not is_leaf[node]:
+            log_likelihood += _shift_row(table, index[node], beliefs, node)
+
+    for block in range(len(block_starts) - 2, -1, -1):
+        first, last = block_starts[block], block_starts[block + 1]
+        direction, has_parent = label[first], parent[first] >= 0
+        looked_up = has_parent and is_leaf[first] and leaf_log_messages.size > 0
+        for start in range(first, last, CHUNK):
+            stop = min(start + CHUNK, last)
+            if keep_leaves or not looked_up:
+                for node in range(start, stop):
+                    if is_leaf[node]:
+                        peak = _shift_row(table, index[node], beliefs, node)
+                    else:
+                        peak = _shift_row(beliefs, node, beliefs, node)
+                    log_likelihood += 0.0 if looked_up else peak
+                _exponentiate(beliefs[start:stop])
+
+            if looked_up:
+                for node in range(start, stop):
+                    above, word = parent[node], index[node]
+                    for state in range(n_states):
+                        beliefs[above, state] += leaf_log_messages[direction, word, state]
+            elif has_parent:
+                offset = 0 if len(messages) == n_nodes else start
+                sent = messages[start - offset : stop - offset]
+                _multiply(beliefs[start:stop], child_to_parent[direction], sent)
+                for row in range(stop - start):
+                    above = parent[start + row]
+                    for state in range(n_states):
+                        beliefs[above, state] += fast_log(sent[row, state])
+            else:
+                for node in range(start, stop):
+                    total = 0.0
+                    for state in range(n_states):
+                        total += root[direction, state] * beliefs[node, state]
+                    log_likelihood += np.log(total)
+    return log_likelihood
+
+
+@jit
+def draw_downward(
+    beliefs: Array, parent: Array, label: Array, rows: Array, n_root_labels: int, uniforms: Array
+) -> Array:
+    """Draw each state given its parent's (eqs. 47, 49). `rows` stacks the root and child rows."""
+    n_nodes, n_states = beliefs.shape
+    states = np.empty(n_nodes, np.int32)
+    for node in range(n_nodes):
+        row = label[node]
+        if parent[node] >= 0:
+            row = n_root_labels + row * n_states + states[parent[node]]
+        total = beliefs.dtype.type(0)
+        for state in range(n_states):
+            total += rows[row, state] * beliefs[node, state]
+        remaining = beliefs.dtype.type(uniforms[node] * total)
+        chosen = 0
+        while chosen < n_states - 1:
+            remaining -= rows[row, chosen] * beliefs[node, chosen]
+            if remaining < 0:
+                break
+            chosen += 1
+        while chosen > 0 and beliefs[node, chosen] == 0:  # rounding ran past the last possible one
+            chosen -= 1
+        states[node] = chosen
+    return states
+
+
+@jit
+def marginalise_downward(
+    beliefs: Array,
+    messages: Array,
+    parent: Array,
+    label: Array,
+    block_starts: Array,
+    root: Array,
+    child: Array,
+    pair_sums: Array,
+) -> None:
+    """Turn `beliefs` into marginals (eqs. 38, 39), spending `messages`.
+
+    `pair_sums` (labels, K, K), unless empty, gains what times `child` is the expected counts.
+    """
+    n_states = beliefs.shape[1]
+    zero, negligible = beliefs.dtype.type(0), beliefs.dtype.type(NEGLIGIBLE)
+    from_above = np.empty((CHUNK, n_states), beliefs.dtype)
+    for block in range(len(block_starts) - 1):
+        first, last = block_starts[block], block_starts[block + 1]
+        direction = label[first]
+        for start in range(first, last, CHUNK):
+            stop = min(start + CHUNK, last)
+            if parent[first] < 0:
+                for row in range(stop - start):
+                    for state in range(n_states):
+                        from_above[row, state] = root[direction, state]
+            else:
+                ratios = messages[start:stop]
+                for row in range(stop - start):
+                    above = parent[start + row]
+                    for state in range(n_states):
+                        ratios[row, state] = beliefs[above, state] / ratios[row, state]
+                _multiply(ratios, child[direction], from_above[: stop - start])
+                if pair_sums.size:
+                    pairs = np.dot(ratios.T, beliefs[start:stop])
+                    for state in range(n_states):
+                        for below in range(n_states):
+                            pair_sums[direction, state, below] += pairs[state, below]
+            for row in range(stop - start):
+                total = zero
+                for state in range(n_states):
+                    total += beliefs[start + row, state] * from_above[row, state]
+                scale = beliefs.dtype.type(1 / total)
+                for state in range(n_states):
+                    marginal = beliefs[start + row, state] * from_above[row, state] * scale
+                    beliefs[start + row, state] = marginal if marginal > negligible else zero
+
+
+@jit
+def max_product(
+    scores: Array, parent: Array, label: Array, log_root: Array, log_child: Array
+) -> Array:
+    """The most probable joint states. `scores` (n, K) starts as the log evidence and is spent."""
+    n_nodes, n_states = scores.shape
+    for node in range(n_nodes - 1, -1, -1):
+        above, direction = parent[node], label[node]
+        if above >= 0:
+            _shift_row(scores, node, scores, node)
+            for state in range(n_states):
+                best = -np.inf
+                for below in range(n_states):
+                    score = log_child[direction, state, below] + scores[node, below]
+                    best = score if score > best else best
+                scores[above, state] += best
+    states = np.zeros(n_nodes, np.int32)
+    for node in range(n_nodes):
+        above, direction = parent[node], label[node]
+        row = log_root[direction] if above < 0 else log_child[direction, states[above]]
+        for state in range(1, n_states):
+            if row[state] + scores[node, state] > row[states[node]] + scores[node, states[node]]:
+                states[node] = state
+    return states

@@ -1,0 +1,134 @@
+"""Model files: an npz of arrays with a JSON manifest. No pickle, and no import named by a file."""
+
+import hashlib
+import json
+import os
+import zipfile
+import zlib
+from pathlib import Path
+from typing import Any
+
+import attrs
+import numpy as np
+
+from hdphmt_core.arrays import Array
+from hdphmt_core.errors import InputError, ModelFileError
+from hdphmt_core.files import atomic_write
+from hdphmt_core.parts import Part
+from hdphmt_core.records import STORABLE
+from hdphmt_core.registry import registry
+
+FORMAT = 1
+MOST_UNPACKED_BYTES = 16 * 2**30
+
+
+def save_model(path: str | os.PathLike[str], kind: str, content: Any) -> None:
+    """Store numbers, text, arrays, tuples, dicts, parts and storable records, whole or not at all.
+
+    `kind` says what the file is for, such as "denoiser".
+    """
+    arrays: dict[str, Any] = {}
+    manifest = {"format": FORMAT, "kind": kind, "content": _encode(content, arrays)}
+    arrays["manifest"] = np.frombuffer(json.dumps(manifest).encode(), np.uint8)
+    with atomic_write(path) as temporary, temporary.open("wb") as file:
+        np.savez_compressed(file, **arrays)
+
+
+def load_model(path: str | os.PathLike[str], kind: str | None = None) -> tuple[str, Any]:
+    """The file's kind and content. Lists come back as tuples."""
+    try:
+        with Path(path).open("rb") as file, np.lib.npyio.NpzFile(file) as arrays:
+            if sum(member.file_size for member in arrays.zip.infolist()) > MOST_UNPACKED_BYTES:
+                raise ModelFileError(f"unpacks to over {MOST_UNPACKED_BYTES >> 30} GiB.")
+            manifest = json.loads(arrays["manifest"].tobytes())
+            if manifest["format"] > FORMAT:
+                raise ModelFileError(
+                    f"has format {manifest['format']}, newer than this release's {FORMAT}. "
+                    "Upgrade hdphmt."
+                )
+            if kind not in (None, manifest["kind"]):
+                raise ModelFileError(f"holds a {manifest['kind']}, not a {kind}.")
+            return manifest["kind"], _decode(manifest["content"], arrays)
+    except ModelFileError as error:
+        raise ModelFileError(f"{path} {error}") from None
+    except OSError as error:
+        raise ModelFileError(f"cannot read {path}: {error.strerror or error}.") from error
+    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, TypeError, ValueError) as error:
+        raise ModelFileError(
+            f"{path} is truncated, damaged or not an hdphmt model file ({error})."
+        ) from error
+
+
+def fingerprint(content: Any) -> str:
+    """A hash of anything that `save_model` can store."""
+    arrays: dict[str, Array] = {}
+    digest = hashlib.sha256(json.dumps(_encode(content, arrays)).encode())
+    for array in arrays.values():
+        digest.update(f"{array.dtype}{array.shape}".encode())
+        digest.update(np.ascontiguousarray(array).data)
+    return digest.hexdigest()[:24]
+
+
+def _encode(value: Any, arrays: dict[str, Array]) -> Any:
+    if isinstance(value, np.generic):
+        value = value.item()
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    if isinstance(value, np.ndarray) and not value.dtype.hasobject:
+        arrays[name := f"array{len(arrays)}"] = value
+        return {"array": name}
+    if isinstance(value, tuple | list):
+        return [_encode(item, arrays) for item in value]
+    if isinstance(value, dict) and all(isinstance(key, str) for key in value):
+        return {"dict": {key: _encode(item, arrays) for key, item in value.items()}}
+    if isinstance(value, Path):
+        return {"path": str(value)}
+    tag = _tag(value)
+    fields = {f.alias: getattr(value, f.name) for f in attrs.fields(type(value)) if f.init}
+    return {**tag, "fields": {key: _encode(item, arrays) for key, item in fields.items()}}
+
+
+def _tag(value: Any) -> dict[str, Any]:
+    if isinstance(value, Part):
+        entry = registry().entries.get((value.kind, value.name))
+        source = {"distribution": entry.distribution, "version": entry.version} if entry else {}
+        return {"part": value.kind, "name": value.name, **source}
+    for name, record in STORABLE.items():
+        if type(value) is record:
+            return {"record": name}
+    raise InputError(f"a model file cannot hold a {type(value).__name__}.")
+
+
+def _decode(node: Any, arrays: Any) -> Any:
+    if isinstance(node, list):
+        return tuple(_decode(item, arrays) for item in node)
+    if not isinstance(node, dict):
+        return node
+    if "array" in node:
+        return arrays[node["array"]]
+    if "dict" in node:
+        return {key: _decode(item, arrays) for key, item in node["dict"].items()}
+    if "path" in node:
+        return Path(node["path"])
+    record = _class_of(node)
+    for key in node["fields"].keys() - {field.alias for field in attrs.fields(record)}:
+        raise ModelFileError(
+            f"sets {key!r}, which the installed {record.__name__} does not have. "
+            f"Upgrade {node.get('distribution') or 'hdphmt'}."
+        )
+    return record(**{key: _decode(item, arrays) for key, item in node["fields"].items()})
+
+
+def _class_of(node: dict[str, Any]) -> type[Any]:
+    entries = registry().entries  # loading the plugins also enrols their records
+    if "record" in node:
+        if node["record"] not in STORABLE:
+            raise ModelFileError(f"holds a {node['record']!r}, which no installed plugin defines.")
+        return STORABLE[node["record"]]
+    if (node["part"], node["name"]) not in entries:
+        source = node.get("distribution")
+        remedy = f"Install {source} {node['version']}" if source else "Call hdphmt.register on it"
+        raise ModelFileError(
+            f"needs the {node['part']} plugin {node['name']!r}, which is not installed. {remedy}."
+        )
+    return entries[node["part"], node["name"]].part

@@ -1,0 +1,136 @@
+"""The fast path of belief propagation: prepares arrays for the kernels in `messages`."""
+
+import math
+from typing import Any
+
+import attrs
+import numpy as np
+
+from hdphmt_core import messages
+from hdphmt_core.arrays import Array
+from hdphmt_core.errors import InputError
+from hdphmt_core.forest import Schedule
+from hdphmt_core.interfaces.propagator import Evidence, Lookup, Marginals, Propagator
+from hdphmt_core.records import Transitions
+
+# Rounding in float32 grows with the messages that a node sums; past this many it uses float64.
+MOST_FLOAT32_CHILDREN = 32
+
+
+@attrs.frozen(eq=False)
+class _Matrices:
+    """The transitions in one precision. `root` and `child` are views of `rows`."""
+
+    rows: Array
+    root: Array
+    child: Array
+    child_to_parent: Array
+
+    @classmethod
+    def of(cls, transitions: Transitions, dtype: np.dtype[Any]) -> "_Matrices":
+        n_roots, n_states = transitions.root.shape
+        rows = np.concatenate(
+            [transitions.root, transitions.child.reshape(-1, n_states)], dtype=dtype
+        )
+        child = rows[n_roots:].reshape(transitions.child.shape)
+        return cls(rows, rows[:n_roots], child, np.ascontiguousarray(child.transpose(0, 2, 1)))
+
+
+@attrs.frozen(eq=False)
+class _Upward:
+    log_likelihood: float
+    beliefs: Array
+    messages: Array
+    matrices: _Matrices
+
+
+class CompiledPropagator(Propagator):
+    """Works in the evidence's precision: float32 if it is given so, else float64."""
+
+    def __init__(self, transitions: Transitions) -> None:
+        super().__init__(transitions)
+        self._matrices: dict[np.dtype[Any], _Matrices] = {}
+        self._leaf_lookup: tuple[Array, Array] | None = None
+
+    def log_likelihood(self, schedule: Schedule, evidence: Evidence) -> float:
+        return self._upward(schedule, evidence, keep_leaves=False).log_likelihood
+
+    def draw(self, schedule: Schedule, evidence: Evidence, uniforms: Array) -> tuple[Array, float]:
+        upward = self._upward(schedule, evidence)
+        rows, n_roots = upward.matrices.rows, len(self.transitions.root)
+        states = messages.draw_downward(
+            upward.beliefs, schedule.parent, schedule.label, rows, n_roots, uniforms
+        )
+        return states, upward.log_likelihood
+
+    def marginals(self, schedule: Schedule, evidence: Evidence, counts: bool = False) -> Marginals:
+        upward = self._upward(schedule, evidence, keep_messages=True)
+        root, child = upward.matrices.root, upward.matrices.child
+        pair_sums = np.zeros(child.shape if counts else (0, 0, 0))
+        structure = schedule.parent, schedule.label, schedule.block_starts
+        messages.marginalise_downward(
+            upward.beliefs, upward.messages, *structure, root, child, pair_sums
+        )
+        if not counts:
+            return Marginals(upward.beliefs, upward.log_likelihood)
+        is_root = schedule.parent < 0
+        root_counts = np.eye(len(root))[:, schedule.label[is_root]] @ upward.beliefs[is_root]
+        return Marginals(upward.beliefs, upward.log_likelihood, root_counts, pair_sums * child)
+
+    def most_likely(self, schedule: Schedule, evidence: Evidence) -> Array:
+        self.check(schedule, evidence)
+        log_root = np.log(self.transitions.root, dtype=np.float64)
+        log_child = np.log(self.transitions.child, dtype=np.float64, order="C")
+        scores = np.array(evidence, np.float64, order="C")
+        return messages.max_product(scores, schedule.parent, schedule.label, log_root, log_child)
+
+    def _upward(
+        self,
+        schedule: Schedule,
+        evidence: Evidence,
+        keep_leaves: bool = True,
+        keep_messages: bool = False,
+    ) -> _Upward:
+        self.check(schedule, evidence)
+        n_nodes, n_states = len(schedule.nodes), self.transitions.n_states
+        lookup = evidence if isinstance(evidence, Lookup) else Lookup(evidence, np.arange(n_nodes))
+        single = (
+            lookup.table.dtype == np.float32 and schedule.most_children <= MOST_FLOAT32_CHILDREN
+        )
+        dtype = np.dtype(np.float32 if single else np.float64)
+        if dtype not in self._matrices:
+            self._matrices[dtype] = _Matrices.of(self.transitions, dtype)
+        matrices = self._matrices[dtype]
+        table = np.ascontiguousarray(lookup.table, dtype)
+        # A table that had to be converted is new on every call, so its look-up could not be kept.
+        look_up_leaves = lookup is evidence and table is lookup.table and not keep_messages
+        beliefs = np.empty((n_nodes, n_states), dtype)
+        sent = np.empty((n_nodes if keep_messages else messages.CHUNK, n_states), dtype)
+        log_likelihood = messages.pass_upward(
+            table,
+            np.ascontiguousarray(lookup.index, np.int64),
+            schedule.parent,
+            schedule.label,
+            schedule.is_leaf,
+            schedule.block_starts,
+            matrices.root,
+            matrices.child_to_parent,
+            self._leaf_messages(table, matrices) if look_up_leaves else np.empty((0, 0, 0), dtype),
+            keep_leaves,
+            beliefs,
+            sent,
+        )
+        if not math.isfinite(log_likelihood):
+            raise InputError("a value is impossible under every state of the emission.")
+        return _Upward(log_likelihood, beliefs, sent, matrices)
+
+    def _leaf_messages(self, table: Array, matrices: _Matrices) -> Array:
+        """The log message of a leaf for each label and row of `table`, (labels, V, K)."""
+        kept = self._leaf_lookup
+        if kept is None or kept[0] is not table:
+            peak = table.max(axis=1, keepdims=True)
+            with np.errstate(invalid="ignore"):  # a row that no state can emit, and no node has
+                likelihood = np.exp(table - peak)
+            likelihood[likelihood < messages.NEGLIGIBLE] = 0
+            kept = self._leaf_lookup = table, np.log(likelihood @ matrices.child_to_parent) + peak
+        return kept[1]

@@ -1,0 +1,67 @@
+"""Learning one tree from the pyramids of many pictures, in bounded time and memory."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from hdphmt_core.arrays import Array, Rng
+from hdphmt_core.data import Dataset, Observed
+from hdphmt_core.execution import parallel_map
+from hdphmt_core.forest import Forest
+from hdphmt_core.interfaces.head import Scene, WordTransform
+from hdphmt_core.interfaces.sampler import Problem
+from hdphmt_core.interfaces.stage import TreeModel
+from hdphmt_core.records import Draw
+
+
+def sample_trees(
+    trees: Sequence[TreeModel],
+    scene_at: Callable[[int], Scene],
+    indices: Sequence[int],
+    max_nodes: int,
+    rng: Rng,
+) -> list[Dataset]:
+    """For each model, random whole trees of these scenes: about `max_nodes` nodes, or all."""
+
+    def some(job: tuple[int, Rng]) -> list[Observed]:
+        index, stream = job
+        pieces = []
+        for tree, pyramid in zip(trees, scene_at(index), strict=True):
+            whole = tree.topology.observe(pyramid)
+            # One scene is kept whole, so that every label of the forest occurs.
+            share = 1 if index == indices[0] else max_nodes / len(indices) / len(whole.forest)
+            n_trees = np.count_nonzero(whole.forest.parent < 0)
+            pieces.append(whole.random_trees(int(np.ceil(share * n_trees)), stream))
+        return pieces
+
+    by_scene = parallel_map(some, zip(indices, rng.spawn(len(indices)), strict=True))
+    return [Dataset([_joined(pieces)]) for pieces in zip(*by_scene, strict=True)]
+
+
+def _joined(pieces: Sequence[Observed]) -> Observed:
+    """One forest, so that the batches are full however small the pieces."""
+    forests = [piece.forest for piece in pieces]
+    offsets = np.cumsum([0, *map(len, forests[:-1])])
+    parents = [
+        np.where(forest.parent < 0, -1, forest.parent + offset)
+        for forest, offset in zip(forests, offsets, strict=True)
+    ]
+    return Observed(
+        Forest(np.concatenate(parents), np.concatenate([forest.label for forest in forests])),
+        np.concatenate([piece.values for piece in pieces]),
+        np.concatenate([piece.group for piece in pieces]),
+    )
+
+
+def word_start(tree: TreeModel, problem: Problem, rng: Rng) -> Draw | None:
+    """A start that gives each state a run of similar words, or None if the values are not words.
+
+    From a random start, a chain does not find out in reasonable time which words are alike.
+    """
+    if not (isinstance(tree.features, WordTransform) and tree.features.n_words):
+        return None
+    words: Array = np.sort(problem.data.some_values(rng), axis=0)
+    n_states = tree.sampler.max_states
+    states = np.arange(len(words)) * n_states // len(words)
+    parameters = problem.emission.sample_parameters(words, states, n_states, rng, None)
+    return tree.sampler.first_draw(problem, rng, parameters)

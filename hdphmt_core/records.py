@@ -1,0 +1,98 @@
+"""What a sampler learns, as plain records that model files can hold."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import attrs
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hdphmt_core.arrays import Array, Parameters
+
+Record = TypeVar("Record", bound=type)
+
+# No probability of a transition or a state is below this. It keeps every message positive, and
+# float32 products clear of denormals.
+PROBABILITY_FLOOR = 1e-12
+
+STORABLE: dict[str, type[Any]] = {}
+
+
+def storable(name: str) -> Callable[[Record], Record]:
+    """Let model files hold an attrs class. `name` goes into the files, so it is kept for good."""
+
+    def enrol(record: Record) -> Record:
+        STORABLE[name] = record
+        return record
+
+    return enrol
+
+
+def _floored(probabilities: ArrayLike) -> Array:
+    return np.maximum(np.asarray(probabilities), PROBABILITY_FLOOR)
+
+
+@storable("transitions")
+@attrs.frozen(eq=False)
+class Transitions:
+    """The paper's pi: `root` (root labels, K), and `child` (child labels, parent's K, child's K)."""
+
+    root: Array = attrs.field(converter=_floored)
+    child: Array = attrs.field(converter=_floored)
+
+    @property
+    def n_states(self) -> int:
+        return int(self.root.shape[1])
+
+
+@storable("counts")
+@attrs.frozen(eq=False)
+class Counts:
+    """Sufficient statistics of assigned nodes, which add over data.
+
+    `root` and `child` are shaped as in `Transitions`. `statistics` (K, S) are the emission's; a
+    family that is not conjugate has S = 0.
+    """
+
+    root: Array
+    child: Array
+    statistics: Array
+
+    def __add__(self, other: "Counts") -> "Counts":
+        return Counts(
+            self.root + other.root, self.child + other.child, self.statistics + other.statistics
+        )
+
+    def __mul__(self, weight: float) -> "Counts":
+        return Counts(self.root * weight, self.child * weight, self.statistics * weight)
+
+    @property
+    def occupancy(self) -> Array:
+        """Nodes in each state, (K,)."""
+        nodes: Array = self.root.sum(axis=0) + self.child.sum(axis=(0, 1))
+        return nodes
+
+
+@storable("draw")
+@attrs.frozen(eq=False, kw_only=True)
+class Draw:
+    """One set of the model's parameters, with the counts that it was drawn from.
+
+    `state_weights` (K,) is the paper's beta, and `parameters` its theta.
+    """
+
+    transitions: Transitions
+    parameters: Parameters
+    state_weights: Array
+    alpha: float
+    gamma: float
+    counts: Counts | None = None
+
+
+@storable("fit")
+@attrs.frozen(eq=False)
+class Fit:
+    """The kept draws, chain after chain, and each traced quantity as (chains, sweeps)."""
+
+    draws: tuple[Draw, ...]
+    trace: dict[str, Array] = attrs.Factory(dict)

@@ -1,0 +1,3 @@
+from hdphmt.cli import main
+
+main()

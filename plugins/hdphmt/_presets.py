@@ -1,0 +1,62 @@
+"""Presets: TOML files that compose a task from parts."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from hdphmt_core import ConfigError, Task, build, override, read_toml, unknown
+
+SHIPPED = Path(__file__).parent / "presets"
+# Keys of an experiment that say nothing about how its task is composed.
+EXPERIMENT_KEYS = ("data", "grid")
+Preset = str | os.PathLike[str]
+
+
+def load_task(task: str, preset: Preset, settings: Mapping[str, Any] | None = None) -> Any:
+    """The task that a preset composes, with `settings` (dotted keys) laid over it."""
+    path = preset_path(task, preset)
+    table = read_toml(path)
+    try:
+        if table.setdefault("task", task) != task:
+            raise ConfigError(f"its task is {table['task']!r}, not {task!r}.")
+        for key in table.keys() & EXPERIMENT_KEYS:
+            raise ConfigError(f"a preset has no {key!r}. Use `hdphmt run` for an experiment.")
+        table.pop("seed", None)  # the call's own random_state decides
+        return build_task(override(expand(table, path.parent, (path.resolve(),)), settings or {}))
+    except ConfigError as error:
+        raise ConfigError(f"preset {os.fspath(preset)!r}: {error}") from None
+
+
+def build_task(table: Mapping[str, Any]) -> Task:
+    settings = dict(table)
+    if settings.get("prior") == "":  # TOML has no null with which to drop an inherited prior
+        del settings["prior"]
+    return build(Task, {"name": settings.pop("task", None), **settings})
+
+
+def expand(table: Mapping[str, Any], folder: Path, chain: tuple[Path, ...] = ()) -> dict[str, Any]:
+    """Lay a table over the preset that its key `preset` names, and anchor its `prior`."""
+    own = dict(table)
+    if isinstance(own.get("prior"), str) and own["prior"]:
+        own["prior"] = str(folder / Path(own["prior"]).expanduser())
+    if "preset" not in own:
+        return own
+    path = preset_path(str(own.get("task")), own.pop("preset"), folder)
+    if path.resolve() in chain:
+        raise ConfigError(f"preset: {path.name} builds on itself.")
+    inherited = {"task": own.get("task"), **read_toml(path)}
+    inherited.pop("seed", None)
+    return override(expand(inherited, path.parent, (*chain, path.resolve())), own)
+
+
+def preset_path(task: str, preset: Preset, folder: Path = Path()) -> Path:
+    if not isinstance(preset, str | os.PathLike):
+        raise ConfigError(f"preset must be a name or the path of a TOML file, not {preset!r}.")
+    shipped = {path.stem: path for path in (SHIPPED / task).glob("*.toml")}
+    if preset in shipped:
+        return shipped[os.fspath(preset)]
+    path = folder / Path(preset).expanduser()
+    if path.suffix.lower() == ".toml" or path.is_file():
+        return path
+    raise ConfigError(f"{unknown('preset', os.fspath(preset), shipped)} Or give a .toml file.")

@@ -1,0 +1,58 @@
+"""The adapter that runs the engine on the plain NumPy reference."""
+
+import importlib
+import pkgutil
+from collections.abc import Callable
+from functools import cache
+from typing import Any, ClassVar
+
+import numpy as np
+
+import hdphmt_reference
+from hdphmt_core import Array, Backend, Evidence, Marginals, Propagator, Schedule, Transitions
+from hdphmt_reference.belief_propagation import Trees
+
+
+class ReferenceBackend(Backend):
+    """Slow, plain NumPy twins of the compiled kernels."""
+
+    name: ClassVar[str] = "reference"
+
+    def propagator(self, transitions: Transitions) -> Propagator:
+        return _ReferencePropagator(transitions)
+
+    def twin(self, kernel_name: str) -> Callable[..., Any] | None:
+        return _reference_functions().get(kernel_name)
+
+
+@cache
+def _reference_functions() -> dict[str, Callable[..., Any]]:
+    found = pkgutil.iter_modules(hdphmt_reference.__path__, "hdphmt_reference.")
+    return {
+        name: member
+        for module in (importlib.import_module(info.name) for info in found)
+        for name, member in vars(module).items()
+        if getattr(member, "__module__", None) == module.__name__
+    }
+
+
+class _ReferencePropagator(Propagator):
+    def _trees(self, schedule: Schedule, evidence: Evidence) -> Trees:
+        self.check(schedule, evidence)
+        root, child = self.transitions.root, self.transitions.child
+        return Trees(schedule.parent, schedule.label, root, child, np.asarray(evidence, float))
+
+    def log_likelihood(self, schedule: Schedule, evidence: Evidence) -> float:
+        return self._trees(schedule, evidence).log_likelihood()
+
+    def marginals(self, schedule: Schedule, evidence: Evidence, counts: bool = False) -> Marginals:
+        trees = self._trees(schedule, evidence)
+        probabilities, *expected = trees.marginals_and_counts()
+        return Marginals(probabilities, trees.log_likelihood(), *(expected if counts else ()))
+
+    def draw(self, schedule: Schedule, evidence: Evidence, uniforms: Array) -> tuple[Array, float]:
+        trees = self._trees(schedule, evidence)
+        return trees.draw(uniforms), trees.log_likelihood()
+
+    def most_likely(self, schedule: Schedule, evidence: Evidence) -> Array:
+        return self._trees(schedule, evidence).most_likely()

@@ -1,0 +1,1 @@
+"""Noise models, and the measurements that they are estimated from."""

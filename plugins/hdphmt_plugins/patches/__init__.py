@@ -1,0 +1,1 @@
+"""The default denoiser: a hidden Markov tree of patches, and groups of similar patches."""
