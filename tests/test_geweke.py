@@ -1,0 +1,80 @@
+"""The blocked sampler keeps the joint distribution, and the test can tell when it does not."""
+
+import attrs
+import numpy as np
+import pytest
+
+from hdphmt.testing import geweke_test
+from hdphmt_core import Franchise, PluginError
+from hdphmt_plugins.emissions.multinomial import Multinomial
+from hdphmt_plugins.emissions.zero_mean_gaussian import ZeroMeanGaussian
+from hdphmt_plugins.samplers.blocked import BlockedGibbs
+
+VECTORS = np.random.default_rng(0).standard_normal((20, 2))
+WORDS = np.arange(3)[:, None]
+NOISE = np.array([[[0.5, 0.3], [0.3, 0.4]], [[0.1, 0.0], [0.0, 1.0]]])
+PAPERS = ZeroMeanGaussian(degrees_of_freedom=5, scale=2)
+QUICK = {"chains": 40, "steps": 8}
+THOROUGH = {"chains": 100, "steps": 50}
+EFFORTS = [
+    pytest.param(QUICK, id="quick"),
+    pytest.param(THOROUGH, marks=pytest.mark.slow, id="long"),
+]
+
+
+def blocked(**settings):
+    return BlockedGibbs(**{"max_states": 4, "alpha": 2.0, "gamma": 2.0, **settings})
+
+
+@pytest.mark.parametrize("effort", EFFORTS)
+@pytest.mark.parametrize("resample", [False, True], ids=["fixed", "resampled"])
+@pytest.mark.parametrize("noise", [None, NOISE], ids=["clean", "noisy"])
+def test_the_blocked_sampler_passes(noise, resample, effort):
+    sampler = blocked(resample_concentrations=resample, clean_rounds=2)
+    geweke_test(sampler, PAPERS, VECTORS, noise=noise, **effort)
+
+
+@pytest.mark.parametrize("effort", EFFORTS)
+def test_the_blocked_sampler_passes_on_words(effort):
+    geweke_test(blocked(), Multinomial(concentration=0.7), WORDS, **effort)
+
+
+class NoisyTakenAsClean(ZeroMeanGaussian):
+    def sample_clean_statistics(self, parameters, noisy_statistics, noise, rng):
+        return noisy_statistics
+
+
+class CountsTwice(ZeroMeanGaussian):
+    def sample_posterior(self, statistics, rng):
+        return super().sample_posterior(2 * statistics, rng)
+
+
+class IgnoresTheValues(ZeroMeanGaussian):
+    def sample_posterior(self, statistics, rng):
+        return super().sample_posterior(0 * statistics, rng)
+
+
+@pytest.mark.parametrize(
+    ("faulty", "noise"), [(CountsTwice, None), (IgnoresTheValues, None), (NoisyTakenAsClean, NOISE)]
+)
+def test_a_wrong_posterior_of_the_emission_fails(faulty, noise):
+    emission = faulty(**attrs.asdict(PAPERS))
+    with pytest.raises(PluginError, match="fails the Geweke test"):
+        geweke_test(blocked(), emission, VECTORS, noise=noise, **QUICK)
+
+
+def test_counting_customers_as_tables_fails(monkeypatch):
+    monkeypatch.setattr("hdphmt_core.hdp.sample_tables", lambda customers, *_: customers)
+    with pytest.raises(PluginError, match="fails the Geweke test"):
+        geweke_test(blocked(resample_concentrations=True), PAPERS, VECTORS, **QUICK)
+
+
+def test_transposed_transition_counts_fail(monkeypatch):
+    right = Franchise.sample_transitions
+
+    def transposed(self, counts, rng):
+        return right(self, attrs.evolve(counts, child=counts.child.mT), rng)
+
+    monkeypatch.setattr(Franchise, "sample_transitions", transposed)
+    with pytest.raises(PluginError, match="fails the Geweke test"):
+        geweke_test(blocked(), PAPERS, VECTORS, **QUICK)
