@@ -22,17 +22,19 @@ from hdphmt_core.inference import Inference, posterior_mean, simulate_states
 from hdphmt_core.interfaces.backend import Backend
 from hdphmt_core.interfaces.emission import ConjugateEmission, Emission, NoisyEmission
 from hdphmt_core.interfaces.features import FeatureTransform, InvertibleTransform
-from hdphmt_core.interfaces.head import Head
+from hdphmt_core.interfaces.head import DifferentiableEmission, Head, Scene, WordTransform
 from hdphmt_core.interfaces.noise import NoiseModel
+from hdphmt_core.interfaces.predictive import CompiledPredictive, LogPredictive, Update
 from hdphmt_core.interfaces.propagator import Evidence, Lookup, Marginals, Propagator
 from hdphmt_core.interfaces.sampler import Problem, Sampler
 from hdphmt_core.interfaces.stage import Estimate, NoisyPicture, Stage, TreeModel
 from hdphmt_core.interfaces.task import Task
 from hdphmt_core.interfaces.topology import Topology, split_levels
-from hdphmt_core.kernels import compiled, propagator
+from hdphmt_core.kernels import compiled, compiled_with_callbacks, propagator
 from hdphmt_core.model_file import load_model, save_model
 from hdphmt_core.parts import Part, fitted, positive, require, within
 from hdphmt_core.propagation import CompiledPropagator
+from hdphmt_core.pyramids import sample_trees, word_start
 from hdphmt_core.records import Counts, Draw, Fit, Transitions, storable
 from hdphmt_core.registry import register, resolve
 from hdphmt_core.vector_math import fast_exp, fast_log
@@ -41,11 +43,13 @@ __all__ = [
     "Array",
     "Backend",
     "Batch",
+    "CompiledPredictive",
     "CompiledPropagator",
     "ConfigError",
     "ConjugateEmission",
     "Counts",
     "Dataset",
+    "DifferentiableEmission",
     "Draw",
     "Emission",
     "Error",
@@ -59,6 +63,7 @@ __all__ = [
     "Inference",
     "InputError",
     "InvertibleTransform",
+    "LogPredictive",
     "Lookup",
     "Marginals",
     "ModelFileError",
@@ -73,16 +78,20 @@ __all__ = [
     "Propagator",
     "Rng",
     "Sampler",
+    "Scene",
     "Schedule",
     "Stage",
     "Task",
     "Topology",
     "Transitions",
     "TreeModel",
+    "Update",
+    "WordTransform",
     "atomic_write",
     "build",
     "burn_in",
     "compiled",
+    "compiled_with_callbacks",
     "count_transitions",
     "describe",
     "fast_exp",
@@ -106,6 +115,7 @@ __all__ = [
     "sample_concentration",
     "sample_dirichlet",
     "sample_tables",
+    "sample_trees",
     "save_model",
     "simulate_states",
     "split_levels",
@@ -113,4 +123,5 @@ __all__ = [
     "storable",
     "unknown",
     "within",
+    "word_start",
 ]

@@ -111,7 +111,7 @@ class Dataset:
         return gathered
 
     def some_values(self, rng: Rng, limit: int = 50_000) -> Array:
-        """About `limit` random rows, or all if there are fewer: enough to scale or start a model."""
+        """About `limit` random rows, or all if there are fewer: enough to start a model."""
         if self.n_nodes <= limit:
             return np.concatenate([item.values for item in self.observed])
         share = limit / self.n_nodes

@@ -1,6 +1,7 @@
 """Compiled functions that the back end may replace by their NumPy twins."""
 
-from functools import wraps
+from collections.abc import Callable
+from functools import cache, wraps
 from typing import Any, cast
 
 from hdphmt_core.compiler import Function, jit
@@ -33,3 +34,27 @@ def compiled(function: Function) -> Function:
 
     dispatch.kernel = kernel  # type: ignore[attr-defined]
     return cast(Function, dispatch)
+
+
+def compiled_with_callbacks(signature: Any) -> Callable[[Function], Function]:
+    """`compiled`, for a kernel that takes other `compiled` functions as arguments.
+
+    Only with an explicit `signature` does numba cache it. Given plain Python functions instead, the
+    kernel's source runs in the interpreter.
+    """
+
+    def decorate(function: Function) -> Function:
+        kernel = cache(lambda: jit(function, signature))  # a signature compiles at once
+
+        @wraps(function)
+        def dispatch(*arguments: Any) -> Any:
+            if twin := current_backend().twin(function.__name__):
+                return twin(*arguments)
+            if any(callable(item) and not hasattr(item, "kernel") for item in arguments):
+                return function(*arguments)
+            return kernel()(*(getattr(item, "kernel", item) for item in arguments))
+
+        dispatch.kernel = kernel  # type: ignore[attr-defined]
+        return cast(Function, dispatch)
+
+    return decorate

@@ -1,11 +1,11 @@
 """Learning one tree from the pyramids of many pictures, in bounded time and memory."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from hdphmt_core.arrays import Array, Rng
-from hdphmt_core.data import Dataset, Observed
+from hdphmt_core.data import Observed
 from hdphmt_core.execution import parallel_map
 from hdphmt_core.forest import Forest
 from hdphmt_core.interfaces.head import Scene, WordTransform
@@ -16,17 +16,17 @@ from hdphmt_core.records import Draw
 
 def sample_trees(
     trees: Sequence[TreeModel],
-    scene_at: Callable[[int], Scene],
+    scenes: Sequence[Scene],
     indices: Sequence[int],
-    max_nodes: int,
+    max_nodes: float,
     rng: Rng,
-) -> list[Dataset]:
-    """For each model, random whole trees of these scenes: about `max_nodes` nodes, or all."""
+) -> list[Observed]:
+    """For each model, about `max_nodes` nodes of the scenes at `indices`, in random whole trees."""
 
     def some(job: tuple[int, Rng]) -> list[Observed]:
         index, stream = job
         pieces = []
-        for tree, pyramid in zip(trees, scene_at(index), strict=True):
+        for tree, pyramid in zip(trees, scenes[index], strict=True):
             whole = tree.topology.observe(pyramid)
             # One scene is kept whole, so that every label of the forest occurs.
             share = 1 if index == indices[0] else max_nodes / len(indices) / len(whole.forest)
@@ -35,7 +35,7 @@ def sample_trees(
         return pieces
 
     by_scene = parallel_map(some, zip(indices, rng.spawn(len(indices)), strict=True))
-    return [Dataset([_joined(pieces)]) for pieces in zip(*by_scene, strict=True)]
+    return [_joined(pieces) for pieces in zip(*by_scene, strict=True)]
 
 
 def _joined(pieces: Sequence[Observed]) -> Observed:

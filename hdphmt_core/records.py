@@ -35,7 +35,7 @@ def _floored(probabilities: ArrayLike) -> Array:
 @storable("transitions")
 @attrs.frozen(eq=False)
 class Transitions:
-    """The paper's pi: `root` (root labels, K), and `child` (child labels, parent's K, child's K)."""
+    """The paper's pi: `root` (root labels, K), and `child` (child labels, from K, to K)."""
 
     root: Array = attrs.field(converter=_floored)
     child: Array = attrs.field(converter=_floored)

@@ -100,7 +100,7 @@ def _parts_of(plugin: Any) -> list[type[Part]]:
     ]
     if not parts:
         raise PluginError(
-            f"{plugin!r} offers no parts. Give a part's class, or a module with @hookimpl functions."
+            f"{plugin!r} offers no parts. Give a part's class, or a module of @hookimpl functions."
         )
     return parts
 

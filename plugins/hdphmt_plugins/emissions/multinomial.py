@@ -9,11 +9,14 @@ from scipy.special import gammaln
 
 from hdphmt_core import (
     Array,
-    ConjugateEmission,
+    CompiledPredictive,
     InputError,
+    LogPredictive,
     Lookup,
     Parameters,
     Rng,
+    Update,
+    compiled,
     fitted,
     positive,
     sample_dirichlet,
@@ -24,7 +27,7 @@ MOST_WORDS = 100_000
 
 
 @attrs.frozen(kw_only=True, eq=False)
-class Multinomial(ConjugateEmission):
+class Multinomial(CompiledPredictive):
     """One word per node, from 0 to V - 1, whose `probabilities` (K, V) have a Dirichlet prior.
 
     V is `words`, or by default one more than the largest word bound. Statistics count the words.
@@ -77,6 +80,26 @@ class Multinomial(ConjugateEmission):
         by_word = (gammaln(statistics + prior) - gammaln(prior)).sum(axis=1)
         marginal: Array = by_word + gammaln(mass) - gammaln(mass + statistics.sum(axis=1))
         return marginal
+
+    def predictive_rows(self, statistics: Array) -> Array:
+        """Each word's count with its prior, then their total."""
+        counts = statistics + self.concentration
+        return np.column_stack([counts, counts.sum(axis=1)])
+
+    def predictive_kernels(self) -> tuple[Update, LogPredictive]:
+        return word_update, word_log_predictive
+
+
+@compiled
+def word_update(row: Array, value: Array, sign: float) -> None:
+    row[int(value[0])] += sign
+    row[-1] += sign
+
+
+@compiled
+def word_log_predictive(rows: Array, value: Array, out: Array) -> None:
+    for state in range(len(rows)):
+        out[state] = np.log(rows[state, int(value[0])] / rows[state, -1])
 
 
 def _words(values: Array, n_words: int) -> Array:

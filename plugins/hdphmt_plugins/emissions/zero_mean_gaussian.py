@@ -8,15 +8,18 @@ import numpy as np
 
 from hdphmt_core import (
     Array,
+    CompiledPredictive,
     ConfigError,
     InputError,
+    LogPredictive,
     NoisyEmission,
     Parameters,
     Rng,
+    Update,
     fitted,
     positive,
 )
-from hdphmt_plugins.emissions import wishart
+from hdphmt_plugins.emissions import student, wishart
 from hdphmt_plugins.emissions.directions import spread_covariances
 from hdphmt_plugins.emissions.quadratic import as_floats, log_density, outer_sums
 
@@ -26,7 +29,7 @@ DEFAULT_SCALE_SHARE = 0.01
 
 
 @attrs.frozen(kw_only=True, eq=False)
-class ZeroMeanGaussian(NoisyEmission):
+class ZeroMeanGaussian(NoisyEmission, CompiledPredictive):
     """Zero-mean Gaussians whose `covariance` (K, D, D) has an inverse-Wishart prior.
 
     The prior has `degrees_of_freedom` (by default D + 2), and the scatter matrix `scale` times the
@@ -97,6 +100,12 @@ class ZeroMeanGaussian(NoisyEmission):
         base = statistics[:, 0] * scatter.shape[-1] / 2 * np.log(2 * np.pi)
         marginal: Array = wishart.log_normaliser(degrees, scatter) - prior - base
         return marginal
+
+    def predictive_rows(self, statistics: Array) -> Array:
+        return student.student_rows(*self._posterior(statistics))
+
+    def predictive_kernels(self) -> tuple[Update, LogPredictive]:
+        return student.student_update, student.student_log_predictive
 
     def noisy_evidence(self, parameters: Parameters, noise: Array) -> Callable[[Array], Array]:
         return log_density(parameters["covariance"] + noise)

@@ -1,4 +1,4 @@
-"""The paper's denoisers: empirical Bayes (Algorithm 4) and, given a prior, transfer (Algorithm 3)."""
+"""The paper's denoisers: empirical Bayes (Algorithm 4) or, with a prior, transfer (3)."""
 
 from collections.abc import Iterator, Sequence
 from typing import ClassVar, Self
