@@ -26,7 +26,7 @@ class Head(Part):
     def fit(
         self, trees: Sequence[TreeModel], scenes: Sequence[Scene], categories: Array, rng: Rng
     ) -> Self:
-        """Return a copy that has learned the scenes' `categories` (N,), which use all of 0 to C - 1."""
+        """Return a copy that has learned the scenes' `categories` (N,): each of 0 to C - 1."""
 
     @abstractmethod
     def scorer(self, trees: Sequence[TreeModel]) -> Callable[[Scene], Array]:

@@ -1,0 +1,125 @@
+"""The papers' classifier: a model for each category, and the likeliest wins (journal 4.3)."""
+
+from collections.abc import Callable, Sequence
+from typing import ClassVar, Self
+
+import attrs
+import numpy as np
+
+from hdphmt_core import (
+    Array,
+    Dataset,
+    Fit,
+    Head,
+    Inference,
+    Observed,
+    Problem,
+    Rng,
+    Scene,
+    TreeModel,
+    fitted,
+    parallel_map,
+    progress,
+    run_chains,
+    sample_trees,
+    within,
+    word_start,
+)
+from hdphmt_plugins.heads.calibration import fit_sharpness
+from hdphmt_plugins.heads.draws import smoothed
+
+# Probabilities are calibrated on about this many pictures, which join only the last sweep...
+HELD_OUT_PICTURES = 120
+# ...and are at most this share of a category.
+HELD_OUT_SHARE = 0.2
+# Nodes are far from independent, so a lead of many nats is worth less than it seems, and the more
+# so the longer it is. Log-odds are a multiple of the lead raised to one of these.
+POWERS = (0.35, 0.5, 0.7)
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class LikelihoodHead(Head):
+    """Runs `sweeps` more of each tree's sampler on at most `max_nodes` nodes of each category.
+
+    A category's chain continues from the model of all categories or, if `independent`, starts
+    afresh as in the papers. Several trees are taken as independent given the category.
+    """
+
+    name: ClassVar[str] = "likelihood"
+
+    sweeps: int = attrs.field(default=10, validator=within(1))
+    max_nodes: int = attrs.field(default=1_200_000, validator=within(1))
+    independent: bool = False
+    models: tuple[tuple[Fit, ...], ...] = fitted(())  # by category, then by tree
+    sharpness: float = fitted()
+    power: float = fitted()
+
+    def fit(
+        self, trees: Sequence[TreeModel], scenes: Sequence[Scene], categories: Array, rng: Rng
+    ) -> Self:
+        n_categories = int(categories.max()) + 1
+        early, final, held_out = [], [], []
+        for category in progress(range(n_categories), "Categories"):
+            members = rng.permutation(np.flatnonzero(categories == category)).tolist()
+            n_held = min(-(-HELD_OUT_PICTURES // n_categories), int(HELD_OUT_SHARE * len(members)))
+            n_held = max(n_held, int(len(members) > 1))
+            samples = [
+                sample_trees(trees, scenes, part, self.max_nodes * len(part) / len(members), rng)
+                for part in (members[n_held:], members[:n_held])
+                if part
+            ]
+            chains = [
+                self._learn(tree, parts, rng) for tree, *parts in zip(trees, *samples, strict=True)
+            ]
+            early.append(tuple(before for before, _ in chains))
+            final.append(tuple(after for _, after in chains))
+            held_out += members[:n_held] or members
+        measure = _shortfalls(trees, early)
+        rows = parallel_map(lambda index: measure(scenes[index]), held_out)
+        gaps = np.array(list(progress(rows, "Calibrating", len(held_out))))
+        fits = {power: fit_sharpness(-(gaps**power), categories[held_out]) for power in POWERS}
+        power = min(fits, key=lambda power: fits[power][1])
+        return attrs.evolve(self, models=tuple(final), sharpness=fits[power][0], power=power)
+
+    def scorer(self, trees: Sequence[TreeModel]) -> Callable[[Scene], Array]:
+        measure = _shortfalls(trees, self.models)
+        return lambda scene: -self.sharpness * measure(scene) ** self.power
+
+    def _learn(self, tree: TreeModel, parts: Sequence[Observed], rng: Rng) -> tuple[Fit, Fit]:
+        """The draws kept on the first part of the data, and each after one more sweep on all."""
+        assert tree.fit is not None
+        problem = Problem(Dataset(parts[:1]), tree.emission)
+        start = word_start(tree, problem, rng) if self.independent else tree.fit.draws[-1]
+        sampler = attrs.evolve(tree.sampler, sweeps=self.sweeps, burn_in=None)
+        before = run_chains(sampler, problem, rng, start)
+        once = attrs.evolve(sampler, sweeps=1, n_chains=1, draws=1)
+        whole = Problem(Dataset(parts), tree.emission)
+        draws = [run_chains(once, whole, rng, draw).draws[-1] for draw in before.draws]
+        return _for_scoring(before, tree), _for_scoring(Fit(tuple(draws), before.trace), tree)
+
+
+def _for_scoring(fit: Fit, tree: TreeModel) -> Fit:
+    means = (smoothed(draw, tree.emission) for draw in fit.draws)
+    return Fit(tuple(attrs.evolve(draw, counts=None) for draw in means), fit.trace)
+
+
+def _shortfalls(
+    trees: Sequence[TreeModel], models: Sequence[Sequence[Fit]]
+) -> Callable[[Scene], Array]:
+    """A function from a scene to how far each category's log-likelihood is below the best, (C,)."""
+    prepared = [
+        [[Inference(tree.emission, draw) for draw in model[number].draws] for model in models]
+        for number, tree in enumerate(trees)
+    ]
+
+    def measure(scene: Scene) -> Array:
+        total = np.zeros(len(models))
+        for tree, pyramid, by_category in zip(trees, scene, prepared, strict=True):
+            data = Dataset([tree.topology.observe(pyramid)])
+            for category, draws in enumerate(by_category):
+                each = [sum(map(draw.log_likelihood, data.batches)) for draw in draws]
+                total[category] += np.logaddexp.reduce(each) - np.log(len(each))
+        gaps: Array = total.max() - total
+        return gaps
+
+    return measure
