@@ -34,8 +34,11 @@ class NoiseModel(Part):
         """Map each value of (C, H, W) so that the noise no longer depends on it."""
         return pixels
 
-    def undo(self, mean: Array, variance: Array) -> tuple[Array, Array]:
-        """The clean picture's mean and variance, from those of the denoised stabilised one."""
+    def undo(self, mean: Array, variance: Array, noisy: Array) -> tuple[Array, Array]:
+        """The clean picture's mean and variance, from those of the denoised stabilised one.
+
+        `noisy` is what was given to `stabilise`. All are (C, H, W).
+        """
         return mean, variance
 
     def summary(self) -> str:

@@ -14,6 +14,7 @@ from hdphmt_core import (
     FeatureTransform,
     Fit,
     InputError,
+    NoiseModel,
     NoisyPicture,
     Rng,
     Sampler,
@@ -24,15 +25,22 @@ from hdphmt_core import (
     describe,
     fitted,
     load_model,
+    resolve,
+    within,
 )
 from hdphmt_plugins.tasks.contrast import contrast_range
 
 NOMINAL_RANGE = 255.0
+_TILE_SIDE = 1280  # for up to three channels; more get smaller tiles, and so the same memory
+_SMALLEST_TILE = 128
 
 
 @attrs.frozen(kw_only=True, eq=False)
 class Denoise(Task):
-    """A tree model, and the `stages` that apply it. `prior` is a denoiser's model file."""
+    """A tree model, and the `stages` that apply it. `prior` is a denoiser's model file.
+
+    `noise` is used when a call names none. `tile` is the longest side denoised in one piece.
+    """
 
     name: ClassVar[str] = "denoise"
 
@@ -42,6 +50,8 @@ class Denoise(Task):
     sampler: Sampler
     stages: tuple[Stage, ...]
     prior: Path | None = None
+    noise: NoiseModel = attrs.Factory(lambda: resolve(NoiseModel, "auto"))
+    tile: int | None = attrs.field(default=None, validator=within(_SMALLEST_TILE))
     learned: Fit | None = fitted()
 
     def __attrs_post_init__(self) -> None:
@@ -59,6 +69,9 @@ class Denoise(Task):
             sampler=self.sampler,
             fit=self.learned,
         )
+
+    def tile_side(self, channels: int) -> int:
+        return self.tile or int(_TILE_SIDE * min(1.0, 3 / channels) ** 0.5)
 
     def with_prior(self) -> Self:
         """A copy that holds what the `prior` file learned, and no longer needs the file."""

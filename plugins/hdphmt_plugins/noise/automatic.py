@@ -1,0 +1,69 @@
+"""Choosing a noise model from the picture: the simplest one that its flat blocks allow."""
+
+from typing import ClassVar
+
+import attrs
+import numpy as np
+
+from hdphmt_core import Array, InputError, NoiseModel
+from hdphmt_plugins.noise.gaussian import CorrelatedNoise, WhiteNoise
+from hdphmt_plugins.noise.levels import Levels
+from hdphmt_plugins.noise.measured import MeasuredNoise
+from hdphmt_plugins.noise.signal_dependent import (
+    CameraNoise,
+    CorrelatedPoissonGaussianNoise,
+    PoissonGaussianNoise,
+    curved,
+    linear,
+)
+from hdphmt_plugins.noise.spectrum import Spectrum
+from hdphmt_plugins.noise.survey import Survey
+
+# How much a line, and a curve, must lower the misfit (about a chi-square) of each channel.
+_PRICE_OF_LINE = 12.0
+_PRICE_OF_CURVE = 30.0
+# Noise is even. A floor more uneven than this is largely texture, and is scaled down.
+_MOST_UNEVEN_NOISE = 1.6
+_DISTRUST_POWER = 6
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class AutomaticNoise(NoiseModel):
+    """Whichever built-in model fits the picture."""
+
+    name: ClassVar[str] = "auto"
+
+    def estimate(self, crops: Array) -> NoiseModel:
+        survey = Survey(crops)
+        if not survey.is_large_enough:
+            return WhiteNoise().measured(survey)
+        model, spectrum = _simplest(survey)
+        trust = min(1.0, _MOST_UNEVEN_NOISE / spectrum.unevenness) ** _DISTRUST_POWER
+        return model.scaled(trust) if trust < 1 else model
+
+    def autocovariance(self, channels: int) -> Array:
+        raise InputError("The automatic noise model has not been estimated from a picture yet.")
+
+
+def _simplest(survey: Survey) -> tuple[MeasuredNoise, Spectrum]:
+    flat, line, curve = np.mean([_costs(levels) for levels in survey.levels], axis=0)
+    if curve < min(flat, line):
+        spectrum = survey.spectrum(curved(survey))
+        return CameraNoise().measured(survey, spectrum), spectrum
+    if line < flat:
+        spectrum = survey.spectrum(linear(survey))
+        photons = PoissonGaussianNoise if spectrum.is_white else CorrelatedPoissonGaussianNoise
+        return photons().measured(survey, spectrum), spectrum
+    spectrum = survey.spectrum()
+    if spectrum.is_white:
+        return WhiteNoise().measured(survey), spectrum
+    return CorrelatedNoise().measured(survey, spectrum), spectrum
+
+
+def _costs(levels: Levels) -> tuple[float, float, float]:
+    gain, darkest = levels.line()
+    return (
+        levels.misfit(levels.constant()),
+        levels.misfit(darkest + gain * (levels.means - levels.means[0])) + _PRICE_OF_LINE,
+        levels.misfit(levels.curve()) + _PRICE_OF_CURVE,
+    )

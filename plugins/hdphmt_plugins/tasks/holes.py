@@ -1,0 +1,88 @@
+"""Pixels that are not data: NaN, infinities, and masks of one exact value."""
+
+import numpy as np
+
+from hdphmt_core import Array
+
+# A mask is connected, of one value, at least 3 pixels thick and this large.
+SMALLEST_MASK = 256
+# Photon counts have wide runs of zeros too, but then zeros are common around them as well.
+_MOST_ALIKE_AROUND = 0.4
+_CERTAIN_SIDE = 32  # a square of one value that chance does not produce
+
+
+def holes_in(plane: Array) -> Array:
+    """Which of the pixels (C, H, W) are missing, or masked in every channel."""
+    masked = np.broadcast_to(_masked(plane), plane.shape)
+    return masked | ~np.isfinite(plane) if plane.dtype.kind == "f" else masked
+
+
+def _masked(plane: Array) -> Array:
+    height, width = plane.shape[1:]
+    across, down = np.ones((height, width - 1), bool), np.ones((height - 1, width), bool)
+    for channel in plane:
+        across &= channel[:, 1:] == channel[:, :-1]
+        down &= channel[1:] == channel[:-1]
+    mask = np.zeros((height, width), bool)
+    if min(height, width) < 3:
+        return mask
+    rows = across[:, 1:] & across[:, :-1]
+    centres = rows[:-2] & rows[1:-1] & rows[2:] & down[1:, 1:-1] & down[:-1, 1:-1]
+    if np.count_nonzero(centres) < SMALLEST_MASK // 3:
+        return mask
+
+    from scipy import ndimage
+
+    # Centres of 3x3 squares of one value: two that touch have the same value.
+    labels, _ = ndimage.label(np.pad(centres, 1))
+    sizes = np.bincount(labels[labels > 0])
+    for number, box in enumerate(ndimage.find_objects(labels), start=1):
+        if sizes[number] >= SMALLEST_MASK // 3:
+            near = tuple(
+                slice(max(side.start - _CERTAIN_SIDE, 0), side.stop + _CERTAIN_SIDE) for side in box
+            )
+            mask[near] |= _grown(labels[near] == number, plane[:, near[0], near[1]])
+    return mask
+
+
+def _grown(centres: Array, pixels: Array) -> Array:
+    """The mask around these centres, or nothing if they are no mask."""
+    from scipy import ndimage
+
+    row, column = np.unravel_index(centres.argmax(), centres.shape)
+    alike = (pixels == pixels[:, row, column, None, None]).all(axis=0)
+    region = ndimage.maximum_filter(centres, 3)
+    around = ndimage.maximum_filter(centres, 9) & ~ndimage.maximum_filter(centres, 5)
+    alike_around = alike[around].mean() if around.any() else 0.0
+    if alike_around < _MOST_ALIKE_AROUND / 2:
+        # Thin corners belong to the mask too, unless its value is common in the data.
+        pieces, _ = ndimage.label(alike)
+        region = pieces == pieces[row, column]
+    elif alike_around >= _MOST_ALIKE_AROUND:
+        squares = ndimage.minimum_filter(region, _CERTAIN_SIDE + 1)
+        region = ndimage.maximum_filter(squares, _CERTAIN_SIDE + 1)
+    return np.asarray(region & (np.count_nonzero(region) >= SMALLEST_MASK))
+
+
+def filled(pixels: Array, holes: Array) -> Array:
+    """(C, H, W) with its holes smoothly continued from the pixels around them."""
+    if not holes.any():
+        return pixels
+    known = np.where(holes, 0, pixels)
+    return np.where(holes, _spread(known, (~holes).astype(pixels.dtype)), pixels)
+
+
+def _spread(sums: Array, weights: Array) -> Array:
+    """Weighted local means, over a neighbourhood that widens until it holds some data."""
+    sums, weights = _blurred(sums), _blurred(weights)
+    if weights.all() or max(sums.shape[1:]) <= 2:
+        return np.asarray(sums / np.where(weights > 0, weights, 1))
+    wider = _spread(sums[:, ::2, ::2], weights[:, ::2, ::2]).repeat(2, 1).repeat(2, 2)
+    wider = _blurred(wider[:, : sums.shape[1], : sums.shape[2]])
+    return np.where(weights > 0, sums / np.where(weights > 0, weights, 1), wider)
+
+
+def _blurred(planes: Array) -> Array:
+    padded = np.pad(planes, ((0, 0), (1, 1), (1, 1)), mode="edge")
+    rows = padded[:, :-2] + 2 * padded[:, 1:-1] + padded[:, 2:]
+    return np.asarray((rows[..., :-2] + 2 * rows[..., 1:-1] + rows[..., 2:]) / 16)
