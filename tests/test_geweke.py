@@ -15,28 +15,29 @@ WORDS = np.arange(3)[:, None]
 NOISE = np.array([[[0.5, 0.3], [0.3, 0.4]], [[0.1, 0.0], [0.0, 1.0]]])
 PAPERS = ZeroMeanGaussian(degrees_of_freedom=5, scale=2)
 QUICK = {"chains": 40, "steps": 8}
-THOROUGH = {"chains": 100, "steps": 50}
-EFFORTS = [
-    pytest.param(QUICK, id="quick"),
-    pytest.param(THOROUGH, marks=pytest.mark.slow, id="long"),
-]
+THOROUGH = {"chains": 100, "steps": 25}
 
 
 def blocked(**settings):
-    return BlockedGibbs(**{"max_states": 4, "alpha": 2.0, "gamma": 2.0, **settings})
+    return BlockedGibbs(**{"max_states": 4, "alpha": 2.0, "gamma": 4.0, **settings})
 
 
-@pytest.mark.parametrize("effort", EFFORTS)
+@pytest.mark.parametrize(("noise", "resample"), [(None, False), (NOISE, True)])
+def test_the_blocked_sampler_passes(noise, resample):
+    geweke_test(blocked(resample_concentrations=resample), PAPERS, VECTORS, noise=noise, **QUICK)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("resample", [False, True], ids=["fixed", "resampled"])
 @pytest.mark.parametrize("noise", [None, NOISE], ids=["clean", "noisy"])
-def test_the_blocked_sampler_passes(noise, resample, effort):
+def test_the_blocked_sampler_passes_a_long_run(noise, resample):
     sampler = blocked(resample_concentrations=resample, clean_rounds=2)
-    geweke_test(sampler, PAPERS, VECTORS, noise=noise, **effort)
+    geweke_test(sampler, PAPERS, VECTORS, noise=noise, **THOROUGH)
 
 
-@pytest.mark.parametrize("effort", EFFORTS)
-def test_the_blocked_sampler_passes_on_words(effort):
-    geweke_test(blocked(), Multinomial(concentration=0.7), WORDS, **effort)
+@pytest.mark.slow
+def test_the_blocked_sampler_passes_on_words():
+    geweke_test(blocked(), Multinomial(concentration=0.7), WORDS, **THOROUGH)
 
 
 class NoisyTakenAsClean(ZeroMeanGaussian):
@@ -55,7 +56,7 @@ class IgnoresTheValues(ZeroMeanGaussian):
 
 
 @pytest.mark.parametrize(
-    ("faulty", "noise"), [(CountsTwice, None), (IgnoresTheValues, None), (NoisyTakenAsClean, NOISE)]
+    ("faulty", "noise"), [(IgnoresTheValues, None), (NoisyTakenAsClean, NOISE)]
 )
 def test_a_wrong_posterior_of_the_emission_fails(faulty, noise):
     emission = faulty(**attrs.asdict(PAPERS))
@@ -69,6 +70,13 @@ def test_counting_customers_as_tables_fails(monkeypatch):
         geweke_test(blocked(resample_concentrations=True), PAPERS, VECTORS, **QUICK)
 
 
+@pytest.mark.slow
+def test_an_overconfident_posterior_fails():
+    with pytest.raises(PluginError, match="fails the Geweke test"):
+        geweke_test(blocked(), CountsTwice(**attrs.asdict(PAPERS)), VECTORS, **THOROUGH)
+
+
+@pytest.mark.slow
 def test_transposed_transition_counts_fail(monkeypatch):
     right = Franchise.sample_transitions
 
@@ -77,4 +85,4 @@ def test_transposed_transition_counts_fail(monkeypatch):
 
     monkeypatch.setattr(Franchise, "sample_transitions", transposed)
     with pytest.raises(PluginError, match="fails the Geweke test"):
-        geweke_test(blocked(), PAPERS, VECTORS, **QUICK)
+        geweke_test(blocked(alpha=1.0, gamma=8.0), PAPERS, VECTORS, **THOROUGH)

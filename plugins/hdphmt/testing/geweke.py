@@ -31,8 +31,11 @@ from hdphmt_core.hdp import CONCENTRATION_SHAPE
 
 # With 40 chains and some 30 scores, a correct sampler passes this in all but 1 run in 2,000.
 MOST_STANDARD_ERRORS = 4.8
-# Two ragged trees, with two kinds of root and two of child, and a parent with twins of one kind.
-SMALL_FOREST = Forest([-1, 0, 0, 1, 1, 1, 3, -1, 7, 8], [0, 0, 1, 0, 0, 1, 0, 1, 0, 0])
+# A ragged tree and a chain, with two kinds of root and two of child, and twins of one kind.
+SMALL_FOREST = Forest(
+    [-1, 0, 0, 1, 1, 1, 3, 2, 2, 7, 7, 9, -1, *range(12, 23)],
+    [0, 0, 1, 0, 0, 1, 0, 1, 0, 0, 1, 1, 1, *[0] * 11],
+)
 
 
 @attrs.frozen(eq=False)
