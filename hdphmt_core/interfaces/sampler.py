@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import attrs
 import numpy as np
 
-from hdphmt_core.arrays import Parameters, Rng
+from hdphmt_core.arrays import Array, Parameters, Rng
 from hdphmt_core.data import Dataset
 from hdphmt_core.errors import ConfigError
 from hdphmt_core.interfaces.emission import Emission
@@ -83,3 +83,7 @@ class Sampler(Part):
     @abstractmethod
     def draw(self, problem: Problem, state: Any, rng: Rng) -> Draw:
         """The model's parameters at `state`."""
+
+    def assignments(self, problem: Problem, state: Any) -> Array | None:
+        """The nodes' states (N,), numbered as in `draw`, if `state` holds them."""
+        return None

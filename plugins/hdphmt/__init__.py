@@ -4,18 +4,29 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from hdphmt._categorizer import Categorizer
+    from hdphmt._categorizer import Categorizer, TreeFeatures
     from hdphmt._denoiser import Denoiser, denoise
     from hdphmt._hdphmt import HDPHMT
     from hdphmt._loading import load
     from hdphmt_core import Error, register, runtime
 
-__all__ = ["HDPHMT", "Categorizer", "Denoiser", "Error", "denoise", "load", "register", "runtime"]
+__all__ = [
+    "HDPHMT",
+    "Categorizer",
+    "Denoiser",
+    "Error",
+    "TreeFeatures",
+    "denoise",
+    "load",
+    "register",
+    "runtime",
+]
 
 # Names are imported on first use, so that nobody waits for libraries that they do not need.
 _HOMES = {
     "HDPHMT": "hdphmt._hdphmt",
     "Categorizer": "hdphmt._categorizer",
+    "TreeFeatures": "hdphmt._categorizer",
     "Denoiser": "hdphmt._denoiser",
     "denoise": "hdphmt._denoiser",
     "load": "hdphmt._loading",

@@ -11,7 +11,7 @@ ISOTROPIC_SHARE = 0.2
 # Directions are learned from this share of the values, the largest, where noise matters least.
 STRONG_SHARE = 0.05
 # Variances run from this share of the lower quartile of the values' mean squares...
-LEAST_SHARE = 0.05
+LEAST_SHARE = 0.005
 # ...to this percentile of them.
 TOP_PERCENTILE = 99.5
 CLUSTERING_ROUNDS = 8

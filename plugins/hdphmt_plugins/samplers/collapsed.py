@@ -114,6 +114,9 @@ class CollapsedGibbs(Sampler):
             counts=counts,
         )
 
+    def assignments(self, problem: Problem, state: CollapsedState) -> Array:
+        return state.states
+
     def _resample_top(self, nodes: "Nodes", state: CollapsedState, rng: Rng) -> CollapsedState:
         """Eqs. 22 and 23, and the concentrations."""
         n_states, alpha, gamma = len(state.weights) - 1, state.alpha, state.gamma
@@ -169,7 +172,7 @@ def reassign(
     nodes: Nodes, emission: ConjugateEmission, state: CollapsedState, order: Array, uniforms: Array
 ) -> CollapsedState:
     """Redraw the nodes in `order`, making room for as many states as are born."""
-    to_rows, update, log_predictive = _predictive(emission)
+    to_rows, update, log_predictive = _predictive(emission, nodes.values)
     states, weights = state.states.astype(np.int64), state.weights
     while len(order):
         n_slots = len(weights) - 1 + SPARE_SLOTS
@@ -198,10 +201,10 @@ def _conjugate(emission: Emission) -> ConjugateEmission:
 
 
 def _predictive(
-    emission: ConjugateEmission,
+    emission: ConjugateEmission, values: Array
 ) -> tuple[Callable[[Array], Array], Update, LogPredictive]:
     """The emission's kernels, or a slower predictive that is the ratio of two marginals."""
-    if isinstance(emission, CompiledPredictive):
+    if isinstance(emission, CompiledPredictive) and not np.isnan(values).any():
         return emission.predictive_rows, *emission.predictive_kernels()
     alone = np.ones((1, 1))
 

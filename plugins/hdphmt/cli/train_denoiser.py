@@ -1,0 +1,55 @@
+"""`hdphmt train denoiser`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from hdphmt.cli import options
+
+
+@click.command("denoiser")
+@click.argument("folder", type=click.Path(path_type=Path))
+@click.option("-o", "--output", type=click.Path(path_type=Path), required=True, help="Model file.")
+@options.preset
+@options.settings
+@options.seed
+@options.jobs
+@options.backend
+@options.overwrite
+def command(
+    folder: Path,
+    output: Path,
+    preset: str,
+    settings: dict[str, Any],
+    seed: int,
+    jobs: int | None,
+    backend: str | None,
+    overwrite: bool,
+) -> None:
+    """Learn a prior from the clean pictures in FOLDER and below it.
+
+    Each channel and plane counts as a grey picture. If stopped, the same command resumes.
+    """
+    import numpy as np
+
+    from hdphmt import Denoiser
+    from hdphmt.images import list_images, read_image
+    from hdphmt_core import Array, InputError, progress
+
+    denoiser = Denoiser(preset, random_state=seed, settings=settings, n_jobs=jobs, backend=backend)
+    paths = list_images(folder, recursive=True)
+    if not paths:
+        raise InputError(f"there are no pictures in {folder}.")
+
+    def planes(path: Path) -> Array:
+        image = read_image(path)
+        if image.channel_axis is None:
+            return image.pixels[None]
+        return np.moveaxis(image.pixels, image.channel_axis, 0)[None]
+
+    with options.resumable_training(output, overwrite):
+        stacks = map(planes, progress(paths, "Reading"))
+        denoiser.fit(plane for stack in stacks for plane in stack.reshape(-1, *stack.shape[-2:]))
+        denoiser.save(output)
+    click.echo(f"Learned from {len(paths)} files. Wrote {output}", err=True)
