@@ -1,0 +1,160 @@
+"""The patch pyramid: a picture and its two halvings, each cut into 8x8 patches.
+
+Inside this package level 0 is the finest.
+"""
+
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from typing import ClassVar
+
+import attrs
+import numpy as np
+
+from hdphmt_core import Array, FeatureTransform, Forest, Schedule, Topology
+from hdphmt_plugins.patches.basis import AREA, COSINES, COSINES32, SIDE, pixel_covariance
+from hdphmt_plugins.patches.tree_kernels import read_patches
+
+N_LEVELS = 3
+# The pixels along one side of a tree, which is also the smallest picture that needs no padding.
+TREE_SIDE = SIDE << (N_LEVELS - 1)
+# Finest patches in one piece of work: its tables of 256 states then stay in cache.
+BAND_PATCHES = 1536
+
+# The top rows and the left columns of each level's patches.
+Grid = list[tuple[Array, Array]]
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class PatchPyramid(FeatureTransform):
+    """Three levels of 2x2 means. A node holds an 8x8 patch's 63 cosines, all but the mean."""
+
+    name: ClassVar[str] = "patch-pyramid"
+
+    def forward(self, image: Array) -> list[Array]:
+        planes = pyramid(image)
+        levels = [
+            coefficients(plane, _corners(*axes))[:, 1:].reshape(*map(len, axes), AREA - 1)
+            for plane, axes in zip(planes, grid(planes[0].shape, (0, 0)), strict=True)
+        ]
+        return levels[::-1]
+
+
+def at_least_one_tree(plane: Array) -> Array:
+    """Mirror the last two axes out to `TREE_SIDE` where they are shorter."""
+    missing = [(0, max(0, TREE_SIDE - side)) for side in plane.shape[-2:]]
+    return np.pad(plane, [(0, 0)] * (plane.ndim - 2) + missing, "symmetric")
+
+
+def halve(plane: Array) -> Array:
+    """Means of 2x2 blocks. An odd last row or column stands for two."""
+    even = np.pad(plane, [(0, side % 2) for side in plane.shape], "edge")
+    rows = even[::2] + even[1::2]
+    halved: Array = (rows[:, ::2] + rows[:, 1::2]) / 4
+    return halved
+
+
+def pyramid(image: Array) -> list[Array]:
+    planes = [at_least_one_tree(image).astype(np.float32)]
+    while len(planes) < N_LEVELS:
+        planes.append(halve(planes[-1]))
+    return planes
+
+
+def noise_covariances(autocovariance: Array) -> list[Array]:
+    """Of a patch's 64 cosines at each level, under noise of this 2-D autocovariance."""
+    covariances = []
+    for _ in range(N_LEVELS):
+        covariances.append(COSINES @ pixel_covariance(autocovariance) @ COSINES.T)
+        for _axis in range(2):
+            # Pad so that zero lag stays among the lags that are kept.
+            lags = np.pad(autocovariance, [(2 + (len(autocovariance) // 2 + 1) % 2,) * 2, (0, 0)])
+            autocovariance = (lags[:-2:2] + 2 * lags[1:-1:2] + lags[2::2]).T / 4
+    return covariances
+
+
+def coefficients(plane: Array, corners: Array) -> Array:
+    """The cosines (n, 64) of the patches whose top left pixels are `corners` (n, 2)."""
+    result: Array = read_patches(plane, corners) @ COSINES32.T
+    return result
+
+
+def spread_shifts(count: int) -> Array:
+    """Offsets (count, 2) of the grid of trees, spread over every level.
+
+    Each run of 2, 4, 8, ... from the start is a lattice within a patch, and the first is zero.
+    """
+    steps = np.array([(4, 4), (2, 6), (1, 3), (0, 4), (0, 2), (0, 1)])
+    number = np.arange(count)
+    within_patch = (number[:, None] >> np.arange(len(steps)) & 1) @ steps % SIDE
+    whole_patches = np.stack([number + number // 4, number // 2 + number // 8 + 2 * number], 1) % 4
+    shifts: Array = within_patch + SIDE * whole_patches
+    return shifts
+
+
+def grid(shape: tuple[int, ...], shift: Sequence[int]) -> Grid:
+    """The patches of trees that start `shift` pixels before the picture.
+
+    A patch that would cross the border is moved inside, since mirrored noise looks like structure.
+    """
+
+    def starts(level: int, side: int, offset: int) -> Array:
+        count = -(-(side + offset) // (SIDE << level))
+        last = -(-side // 2**level) - SIDE
+        return np.clip(SIDE * np.arange(count) - round(offset / 2**level), 0, last)
+
+    return [
+        (starts(level, shape[0], shift[0]), starts(level, shape[1], shift[1]))
+        for level in range(N_LEVELS)
+    ]
+
+
+def bands(whole: Grid) -> Iterator[Grid]:
+    """Split a grid into bands of whole trees."""
+    n_rows = len(whole[-1][0])
+    n_bands = min(n_rows, -(-len(whole[0][0]) * len(whole[0][1]) // BAND_PATCHES))
+    for band in range(n_bands):
+        first, last = band * n_rows // n_bands, (band + 1) * n_rows // n_bands
+        yield [
+            (tops[first << depth : last << depth], lefts)
+            for depth, (tops, lefts) in zip(reversed(range(N_LEVELS)), whole, strict=True)
+        ]
+
+
+@attrs.frozen(eq=False)
+class Placement:
+    """A batch of trees on a picture: for each level, its nodes' `rows` (n,) in the schedule and
+    their patches' `corners` (n, 2)."""
+
+    schedule: Schedule
+    rows: list[Array]
+    corners: list[Array]
+
+
+def place(topology: Topology, grids: Sequence[Grid]) -> Iterator[Placement]:
+    """Link the patches of each grid into trees."""
+    shapes = tuple(tuple((len(y), len(x)) for y, x in reversed(levels)) for levels in grids)
+    corners = np.concatenate([_corners(*axes) for levels in grids for axes in reversed(levels)])
+    for schedule, rows in _batches(topology, shapes):
+        yield Placement(schedule, rows, [corners[schedule.nodes[level]] for level in rows])
+
+
+@lru_cache(maxsize=64)
+def _batches(
+    topology: Topology, shapes: tuple[tuple[tuple[int, int], ...], ...]
+) -> list[tuple[Schedule, list[Array]]]:
+    forests = [topology.build(levels) for levels in shapes]
+    offsets = np.cumsum([0, *map(len, forests)])
+    parents = [
+        np.where(f.parent < 0, -1, f.parent + o) for f, o in zip(forests, offsets[:-1], strict=True)
+    ]
+    joined = Forest(np.concatenate(parents), np.concatenate([forest.label for forest in forests]))
+    sizes = np.prod(shapes, axis=2).ravel()
+    level = np.repeat(np.tile(np.arange(N_LEVELS)[::-1], len(shapes)), sizes)
+    return [
+        (schedule, [np.flatnonzero(level[schedule.nodes] == n) for n in range(N_LEVELS)])
+        for schedule in joined.schedules
+    ]
+
+
+def _corners(tops: Array, lefts: Array) -> Array:
+    return np.stack([np.repeat(tops, len(lefts)), np.tile(lefts, len(tops))], axis=1)

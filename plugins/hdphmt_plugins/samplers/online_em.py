@@ -1,0 +1,134 @@
+"""Online expectation-maximisation of the HDP model: a point estimate from a few passes."""
+
+from typing import ClassVar
+
+import attrs
+import numpy as np
+from scipy.special import digamma
+
+from hdphmt_core import (
+    Array,
+    Batch,
+    ConfigError,
+    ConjugateEmission,
+    Counts,
+    Draw,
+    Emission,
+    Franchise,
+    Inference,
+    Problem,
+    Rng,
+    Sampler,
+    Transitions,
+    parallel_map,
+    require,
+    stack_rows,
+    storable,
+    within,
+)
+
+# Nodes between two updates of the parameters, or one batch of whole trees if that is more.
+STEP_NODES = 12_000
+# Update t forgets t^-FORGETTING of the counts. Convergence needs more than a half.
+FORGETTING = 0.55
+
+
+@storable("online-em-state")
+@attrs.frozen(eq=False)
+class _State:
+    draw: Draw
+    updates: int
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class OnlineEM(Sampler):
+    """After every few thousand nodes, adds their expected counts to a decaying total, and moves
+    each parameter to its posterior mean given that total. Its draws are estimates, not samples."""
+
+    name: ClassVar[str] = "online-em"
+
+    sweeps: int = attrs.field(default=20, validator=within(1))
+
+    def check(self, emission: Emission, noisy: bool) -> None:
+        require(emission, ConjugateEmission, f"the sampler {self.name!r}")
+        if noisy:
+            raise ConfigError(
+                f"the sampler {self.name!r} learns only from clean values. Choose 'blocked'."
+            )
+
+    def init(self, problem: Problem, rng: Rng, start: Draw | None) -> _State:
+        if start is not None:
+            return _State(attrs.evolve(start, counts=None), 0)
+        data, n_states = problem.data, self.max_states
+        even = np.full(n_states, 1 / n_states)
+        draw = Draw(
+            transitions=Transitions(
+                np.tile(even, (data.n_root_labels, 1)),
+                np.tile(even, (data.n_child_labels, n_states, 1)),
+            ),
+            parameters=problem.emission.initial_parameters(data.some_values(rng), n_states, rng),
+            state_weights=even,
+            alpha=self.alpha,
+            gamma=self.gamma,
+        )
+        return _State(draw, 0)
+
+    def step(self, problem: Problem, state: _State, rng: Rng) -> tuple[_State, dict[str, float]]:
+        emission = require(problem.emission, ConjugateEmission, self.name)
+        data, draw, updates, log_likelihood = problem.data, state.draw, state.updates, 0.0
+        n_steps = min(len(data.batches), max(1, data.n_nodes // STEP_NODES))
+        for chosen in np.array_split(rng.permutation(len(data.batches)), n_steps):
+            counts, part = _expected_counts(emission, draw, [data.batches[i] for i in chosen])
+            log_likelihood += part
+            updates += 1
+            if draw.counts is not None:
+                # Never remember more nodes than there are, which would overstate the evidence.
+                counts += draw.counts * (1 - max(updates**-FORGETTING, 1 / n_steps))
+            draw = _maximise(emission, draw, counts, problem.earlier)
+        assert draw.counts is not None
+        occupied = float((draw.counts.occupancy >= 0.5).sum())
+        return _State(draw, updates), {"log_likelihood": log_likelihood, "n_states": occupied}
+
+    def draw(self, problem: Problem, state: _State, rng: Rng) -> Draw:
+        return state.draw
+
+
+def _expected_counts(
+    emission: ConjugateEmission, draw: Draw, batches: list[Batch]
+) -> tuple[Counts, float]:
+    inference = Inference(emission, draw)
+
+    def expect(batch: Batch) -> tuple[Counts, float]:
+        found = inference.marginals(batch, counts=True)
+        assert found.root_counts is not None and found.child_counts is not None
+        statistics = emission.statistics(batch.values, found.probabilities)
+        return Counts(found.root_counts, found.child_counts, statistics), found.log_likelihood
+
+    results = parallel_map(expect, batches)
+    total, log_likelihood = next(results)
+    for counts, part in results:
+        total, log_likelihood = total + counts, log_likelihood + part
+    return total, log_likelihood
+
+
+def _maximise(
+    emission: ConjugateEmission, draw: Draw, counts: Counts, earlier: Counts | None
+) -> Draw:
+    known = counts if earlier is None else counts + earlier
+    tables = expected_tables(stack_rows(known), draw.alpha * draw.state_weights).sum(axis=0)
+    weights = (tables + draw.gamma / len(tables)) / (tables.sum() + draw.gamma)
+    return attrs.evolve(
+        draw,
+        transitions=Franchise(weights, draw.alpha, draw.gamma).mean_transitions(known),
+        parameters=emission.mean_parameters(known.statistics),
+        state_weights=weights,
+        counts=counts,
+    )
+
+
+def expected_tables(customers: Array, concentrations: Array) -> Array:
+    """The mean of journal eq. 22. A fraction of one customer is the chance of one table."""
+    later = np.maximum(customers, 1)
+    more = concentrations * (digamma(concentrations + later) - digamma(concentrations + 1))
+    tables: Array = np.minimum(customers, 1) + more
+    return tables

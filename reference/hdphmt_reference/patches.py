@@ -1,0 +1,108 @@
+"""The patch denoiser's kernels, by their definitions."""
+
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+SIDE = 8
+GROUP = 32
+SEARCH_ROWS, SEARCH_COLUMNS = 56, 64
+
+
+def read_patches(plane: Array, corners: Array) -> Array:
+    """The 8x8 patches at `corners`, flattened."""
+    patches = [plane[top : top + SIDE, left : left + SIDE] for top, left in corners]
+    return np.array(patches, np.float32).reshape(-1, SIDE * SIDE)
+
+
+def flipped_quadratics(
+    values: Array, pairs: Array, bounds: Array, weights: Array, offsets: Array
+) -> Array:
+    """Quadratic forms of cosines, with the patch as it is, then flipped across, down and both."""
+    down, across = np.divmod(np.arange(SIDE * SIDE), SIDE)
+    forms = []
+    for flips_down, flips_across in np.ndindex(2, 2):
+        flipped = values * (-1.0) ** (flips_down * down + flips_across * across)
+        forms.append(offsets + (flipped[:, pairs[:, 0]] * flipped[:, pairs[:, 1]]) @ weights)
+    return np.hstack(forms).astype(np.float32)
+
+
+def mix_filters(values: Array, marginals: Array, filters: Array, threshold: float) -> Array:
+    """Each state's filter applied to the values, weighted by its marginal if over `threshold`."""
+    weights = np.where(marginals > threshold, marginals, 0).astype(float)
+    mixed = np.zeros(values.shape)
+    for weight, matrix in zip(weights.T, filters, strict=True):
+        mixed += weight[:, None] * (values @ matrix)
+    return mixed.astype(np.float32)
+
+
+def add_patches(
+    sums: Array, corners: Array, changes: Array, weights: Array, variances: Array
+) -> None:
+    """Add each patch's weights, and its weighted changes, squared changes and variances."""
+    terms = np.stack([np.ones_like(changes), changes, changes**2, variances], axis=-1)
+    for (top, left), patch in zip(corners, weights[..., None] * terms, strict=True):
+        sums[top : top + SIDE, left : left + SIDE] += patch.reshape(SIDE, SIDE, 4)
+
+
+def match_patches(guide: Array, energies: Array, references: Array, side: int) -> Array:
+    """The corners of the patches nearest to each reference, within a window about it."""
+    height, width = energies.shape
+    patches = sliding_window_view(guide.astype(float), (side, side), (1, 2))[:, :height, :width]
+    members = np.empty((len(references), GROUP, 2), np.int64)
+    for group, (y, x) in enumerate(references):
+        top = max(0, min(y - SEARCH_ROWS // 2, height - SEARCH_ROWS))
+        left = max(0, min(x - SEARCH_COLUMNS // 2, width - SEARCH_COLUMNS))
+        window = patches[:, top : top + SEARCH_ROWS, left : left + SEARCH_COLUMNS]
+        distances = ((window - patches[:, y, x, None, None]) ** 2).sum(axis=(0, 3, 4))
+        distances[y - top, x - left] = -1
+        nearest = np.argsort(distances, axis=None, kind="stable")[:GROUP]
+        members[group] = np.transpose(np.unravel_index(nearest, distances.shape)) + np.array(
+            [top, left]
+        )
+    return members
+
+
+def filter_groups(
+    noisy: Array,
+    pilot: Array,
+    members: Array,
+    window: Array,
+    precisions: Array,
+    mean_gains: Array,
+    leak: float,
+    ridge: float,
+) -> Array:
+    """Fit a Gaussian to each group, and add up its members' posterior means (journal eq. 54)."""
+    channels, side = len(noisy), len(window)
+    area = side * side
+    precision = np.eye(channels * area)
+    for channel, block in enumerate(precisions):
+        within = slice(channel * area, (channel + 1) * area)
+        precision[within, within] = block[:area, :area]
+    noise = np.linalg.inv(precision)
+    sums = np.zeros((channels + 1, *noisy.shape[1:]))
+    for corners, gain in zip(members, mean_gains, strict=True):
+        places = [(slice(y, y + side), slice(x, x + side)) for y, x in corners]
+        seen, guessed = (
+            np.array([image[:, *place].ravel() for place in places], float)
+            for image in (noisy, pilot)
+        )
+        mean = (guessed + gain * (seen - guessed)).mean(axis=0)
+        basis = guessed + leak * (seen - guessed)
+        basis -= basis.mean(axis=0)
+        covariance = basis.T @ basis / ridge
+        estimates = mean + (seen - mean) @ np.linalg.solve(covariance + noise, covariance)
+        # A group counts for less the more directions it lets through.
+        pivots = (
+            np.diag(np.linalg.cholesky(basis @ precision @ basis.T + ridge * np.eye(GROUP))) ** 2
+        )
+        weight = window / (1 + (1 - ridge / pivots).sum())
+        for place, estimate in zip(places, estimates, strict=True):
+            sums[:channels, *place] += weight * estimate.reshape(channels, side, side)
+            sums[channels, *place] += weight
+    return sums.astype(np.float32)
