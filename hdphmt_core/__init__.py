@@ -6,7 +6,7 @@ from hdphmt_core.compiler import jit
 from hdphmt_core.config import build, describe, override, read_toml
 from hdphmt_core.data import Batch, Dataset, Observed
 from hdphmt_core.errors import ConfigError, Error, InputError, ModelFileError, PluginError, unknown
-from hdphmt_core.execution import parallel_map, progress, runtime
+from hdphmt_core.execution import distribute, parallel_map, progress, runtime
 from hdphmt_core.files import atomic_write
 from hdphmt_core.forest import Forest, Schedule
 from hdphmt_core.hdp import (
@@ -23,6 +23,7 @@ from hdphmt_core.interfaces.backend import Backend
 from hdphmt_core.interfaces.emission import ConjugateEmission, Emission, NoisyEmission
 from hdphmt_core.interfaces.features import FeatureTransform, InvertibleTransform
 from hdphmt_core.interfaces.head import DifferentiableEmission, Head, Scene, WordTransform
+from hdphmt_core.interfaces.missing import IncompleteEmission
 from hdphmt_core.interfaces.noise import NoiseModel
 from hdphmt_core.interfaces.predictive import CompiledPredictive, LogPredictive, Update
 from hdphmt_core.interfaces.propagator import Evidence, Lookup, Marginals, Propagator
@@ -60,6 +61,7 @@ __all__ = [
     "Forest",
     "Franchise",
     "Head",
+    "IncompleteEmission",
     "Inference",
     "InputError",
     "InvertibleTransform",
@@ -94,6 +96,7 @@ __all__ = [
     "compiled_with_callbacks",
     "count_transitions",
     "describe",
+    "distribute",
     "fast_exp",
     "fast_log",
     "fitted",

@@ -1,8 +1,9 @@
 """Observations on forests, served in batches of whole trees."""
 
 import operator
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from functools import reduce
+from itertools import islice
 from typing import TypeVar
 
 import attrs
@@ -10,10 +11,13 @@ import numpy as np
 
 from hdphmt_core.arrays import Array, Rng
 from hdphmt_core.errors import InputError
-from hdphmt_core.execution import parallel_map
+from hdphmt_core.execution import current_runtime, for_worker, parallel_map
 from hdphmt_core.forest import Forest, Schedule
 
 Result = TypeVar("Result")
+
+# Batches that a worker adds up before it reports. One machine adds in the same order.
+SHARE_BATCHES = 8
 
 
 @attrs.frozen(eq=False)
@@ -69,6 +73,24 @@ class Batch:
             yield int(number), np.flatnonzero(group == number)
 
 
+@attrs.frozen(eq=False)
+class _DetachedBatch(Batch):
+    """A batch whose `observed` is its own nodes alone, in order, so that it is light to send."""
+
+    @classmethod
+    def of(cls, batch: Batch) -> "_DetachedBatch":
+        forest = Forest(batch.schedule.parent, batch.schedule.label)
+        return cls(batch.index, Observed(forest, batch.values, batch.group), batch.schedule)
+
+    @property
+    def values(self) -> Array:
+        return self.observed.values.copy()
+
+    @property
+    def group(self) -> Array:
+        return self.observed.group
+
+
 class Dataset:
     """Forests that share a model.
 
@@ -89,13 +111,29 @@ class Dataset:
 
     def map(
         self, function: Callable[[Batch], Result], which: slice = slice(None)
-    ) -> Iterator[Result]:
+    ) -> Generator[Result, None, None]:
         """Apply `function` to the batches in parallel, and yield the results in order."""
         return parallel_map(function, self.batches[which])
 
     def total(self, function: Callable[[Batch], Result], which: slice = slice(None)) -> Result:
-        """Add up `function` over the batches, always in one order."""
-        return reduce(operator.add, self.map(function, which))
+        """Add up `function` over the batches, always in one order.
+
+        On a cluster the batches stay with the workers, which send back only their sums.
+        """
+        batches, cluster = self.batches[which], current_runtime().cluster
+        starts = range(0, len(batches), SHARE_BATCHES)
+        if cluster is None or len(starts) == 1:
+            results = self.map(function, which)
+            try:
+                return _sum(_sum(islice(results, SHARE_BATCHES)) for _ in starts)
+            finally:
+                results.close()
+        shares = (map(_DetachedBatch.of, batches[at : at + SHARE_BATCHES]) for at in starts)
+        held = cluster.hold(self, which.indices(len(self.batches)), lambda: map(list, shares))
+        total: Result = _sum(
+            cluster.map(for_worker(lambda share: _sum(map(function, share))), held)
+        )
+        return total
 
     def per_node(self, function: Callable[[Batch], Array]) -> Array:
         """Gather a result per node, (n, ...) for a batch, in the data's own order: (N, ...)."""
@@ -117,3 +155,7 @@ class Dataset:
         share = limit / self.n_nodes
         sets = [item.values for item in self.observed]
         return np.concatenate([values[rng.random(len(values)) < share] for values in sets])
+
+
+def _sum(terms: Iterable[Result]) -> Result:
+    return reduce(operator.add, terms)

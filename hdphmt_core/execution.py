@@ -1,13 +1,13 @@
-"""How the work is carried out, never what it gives: back end, threads, progress, checkpoints."""
+"""How the work is carried out, never what it gives: back end, threads, workers and so on."""
 
 import os
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
-from functools import cache
+from functools import cache, partial
 from itertools import chain, islice
 from numbers import Integral
 from pathlib import Path
@@ -20,6 +20,7 @@ from tqdm import tqdm
 from hdphmt_core.errors import InputError
 
 if TYPE_CHECKING:
+    from hdphmt_core.cluster import Cluster
     from hdphmt_core.interfaces.backend import Backend
 
 Item = TypeVar("Item")
@@ -32,6 +33,7 @@ class Runtime:
     threads: int | None = None
     progress: bool = False
     checkpoints: Path | None = None
+    cluster: "Cluster | None" = None
 
 
 _DEFAULT = Runtime()
@@ -49,11 +51,13 @@ def runtime(
     n_jobs: int | None = None,
     progress: bool | None = None,
     checkpoints: str | os.PathLike[str] | None = None,
+    scheduler: str | None = None,
 ) -> Iterator[None]:
     """Set how the calls inside the block run. None keeps the surrounding choice.
 
     `n_jobs` counts threads; -1 is all cores. `checkpoints` is a folder where chains save their
-    state, and from which they resume.
+    state, and from which they resume. `scheduler` is the address of a dask scheduler, over whose
+    workers training is spread.
     """
     if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
         raise InputError(f"n_jobs must be a number of threads, or -1 for all; not {n_jobs!r}.")
@@ -63,6 +67,10 @@ def runtime(
         "progress": progress,
         "checkpoints": None if checkpoints is None else Path(checkpoints),
     }
+    if scheduler is not None:
+        from hdphmt_core.cluster import Cluster
+
+        changes["cluster"] = Cluster(scheduler)
     given = {key: value for key, value in changes.items() if value is not None}
     token = _current.set(attrs.evolve(_current.get(), **given))
     try:
@@ -70,6 +78,8 @@ def runtime(
             yield
     finally:
         _current.reset(token)
+        if scheduler is not None:
+            changes["cluster"].close()
 
 
 def progress(items: Iterable[Item], description: str, total: int | None = None) -> Iterable[Item]:
@@ -80,12 +90,14 @@ def progress(items: Iterable[Item], description: str, total: int | None = None) 
     return tqdm(items, desc=description, total=total, leave=False, delay=0.3)
 
 
-def parallel_map(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+def parallel_map(
+    function: Callable[[Item], Result], items: Iterable[Item]
+) -> Generator[Result, None, None]:
     """Apply `function` on the runtime's threads, and yield the results in order.
 
     Only a few results are held at once. A map inside a map runs serially.
     """
-    threads = _current.get().threads or _threads_for(-1)
+    threads = thread_count()
     remaining = iter(items)
     first = list(islice(remaining, 2))
     with _serial_blas.held():
@@ -104,6 +116,36 @@ def parallel_map(function: Callable[[Item], Result], items: Iterable[Item]) -> I
                 yield pending.popleft().result()
         finally:
             pool.shutdown(cancel_futures=True)
+
+
+def distribute(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    """Yield `function` of each item in order, for items that are each seconds of work or more.
+
+    They go to the runtime's cluster if it has one. Otherwise they run here in turn, each on all
+    the threads.
+    """
+    cluster = _current.get().cluster
+    return cluster.map(for_worker(function), items) if cluster else map(function, items)
+
+
+def for_worker(function: Callable[[Item], Result], threads: int = 1) -> Callable[[Item], Result]:
+    """`function` with the present back end and checkpoints, to be called in another process."""
+    here = _current.get()
+    folder = here.checkpoints.absolute() if here.checkpoints else None
+    return partial(_run_within, Runtime(here.backend, threads, checkpoints=folder), function)
+
+
+def thread_count() -> int:
+    return _current.get().threads or _threads_for(-1)
+
+
+def _run_within(settings: Runtime, function: Callable[[Item], Result], item: Item) -> Result:
+    token = _current.set(settings)
+    try:
+        with _serial_blas.held():
+            return function(item)
+    finally:
+        _current.reset(token)
 
 
 def _run_serially(function: Callable[[Item], Result], item: Item) -> Result:

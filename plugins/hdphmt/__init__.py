@@ -34,7 +34,7 @@ _HOMES = {
     "register": "hdphmt_core",
     "runtime": "hdphmt_core",
 }
-_SUBMODULES = ("plots", "testing")
+_SUBMODULES = ("noise", "plots", "testing")
 
 
 def __getattr__(name: str) -> Any:

@@ -23,23 +23,24 @@ def load_task(task: str, preset: Preset, settings: Mapping[str, Any] | None = No
         for key in table.keys() & EXPERIMENT_KEYS:
             raise ConfigError(f"a preset has no {key!r}. Use `hdphmt run` for an experiment.")
         table.pop("seed", None)  # the call's own random_state decides
-        return build_task(override(expand(table, path.parent, (path.resolve(),)), settings or {}))
+        table = expand(table, path.parent, (path.resolve(),))
+        return build_task(override(table, expand(settings or {}, Path())), path.parent)
     except ConfigError as error:
         raise ConfigError(f"preset {os.fspath(preset)!r}: {error}") from None
 
 
-def build_task(table: Mapping[str, Any]) -> Task:
+def build_task(table: Mapping[str, Any], folder: Path = Path()) -> Task:
     settings = dict(table)
     if settings.get("prior") == "":  # TOML has no null with which to drop an inherited prior
         del settings["prior"]
-    return build(Task, {"name": settings.pop("task", None), **settings})
+    return build(Task, {"name": settings.pop("task", None), **settings}, folder)
 
 
 def expand(table: Mapping[str, Any], folder: Path, chain: tuple[Path, ...] = ()) -> dict[str, Any]:
     """Lay a table over the preset that its key `preset` names, and anchor its `prior`."""
     own = dict(table)
     if isinstance(own.get("prior"), str) and own["prior"]:
-        own["prior"] = str(folder / Path(own["prior"]).expanduser())
+        own["prior"] = str((folder / Path(own["prior"]).expanduser()).absolute())
     if "preset" not in own:
         return own
     path = preset_path(str(own.get("task")), own.pop("preset"), folder)

@@ -37,6 +37,9 @@ settings = click.option(
 seed = click.option("--seed", type=click.IntRange(0), default=0, show_default=True)
 jobs = click.option("--jobs", type=int, help="Threads.  [default: all cores]")
 backend = click.option("--backend", help='"numba", or the slow NumPy "reference".')
+scheduler = click.option(
+    "--scheduler", metavar="ADDRESS", help="Spread the work over this dask scheduler's workers."
+)
 overwrite = click.option("--overwrite", is_flag=True, help="Replace existing output files.")
 
 
@@ -51,14 +54,16 @@ def check_output(path: Path, may_replace: bool) -> None:
 
 
 @contextmanager
-def resumable_training(model_path: Path, may_replace: bool) -> Iterator[None]:
+def resumable_training(
+    model_path: Path, may_replace: bool, scheduler: str | None = None
+) -> Iterator[None]:
     """Show progress and keep checkpoints beside the model until the block, which saves it, ends."""
     from hdphmt_core import runtime
 
     check_output(model_path, may_replace)
     folder = model_path.with_name(f"{model_path.name}.checkpoints")
     try:
-        with runtime(progress=True, checkpoints=folder):
+        with runtime(progress=True, checkpoints=folder, scheduler=scheduler):
             yield
     except KeyboardInterrupt:
         click.echo("\nStopped. Run the same command to resume.", err=True)

@@ -16,6 +16,7 @@ from hdphmt.cli import options
 @options.seed
 @options.jobs
 @options.backend
+@options.scheduler
 @options.overwrite
 def command(
     folder: Path,
@@ -25,6 +26,7 @@ def command(
     seed: int,
     jobs: int | None,
     backend: str | None,
+    scheduler: str | None,
     overwrite: bool,
 ) -> None:
     """Learn a prior from the clean pictures in FOLDER and below it.
@@ -48,7 +50,7 @@ def command(
             return image.pixels[None]
         return np.moveaxis(image.pixels, image.channel_axis, 0)[None]
 
-    with options.resumable_training(output, overwrite):
+    with options.resumable_training(output, overwrite, scheduler):
         stacks = map(planes, progress(paths, "Reading"))
         denoiser.fit(plane for stack in stacks for plane in stack.reshape(-1, *stack.shape[-2:]))
         denoiser.save(output)

@@ -12,6 +12,7 @@ from hdphmt_core import Array, InvertibleTransform
 class WhitenedTransform(InvertibleTransform):
     """Unit white noise comes out isotropic, with each level's gain as its deviation.
 
+    A picture of a size that the transform cannot take is mirrored out at its far edges.
     Subclasses are hashable, since the whitening is kept for each choice of settings.
     """
 
@@ -32,6 +33,14 @@ class WhitenedTransform(InvertibleTransform):
         """`noise_covariance` before whitening."""
 
     def forward(self, image: Array) -> list[Array]:
+        sides = [
+            max(-(-side // self.period) * self.period, self.smallest_side) for side in image.shape
+        ]
+        image = np.pad(
+            image,
+            [(0, new - old) for new, old in zip(sides, image.shape, strict=True)],
+            "symmetric",
+        )
         pairs = zip(self.analyse(image), _whiteners(self), strict=True)
         return [(level @ whitener).astype(np.float32) for level, whitener in pairs]
 

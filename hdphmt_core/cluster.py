@@ -1,0 +1,76 @@
+"""The workers of a dask scheduler. Imported only when a runtime names one."""
+
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from hdphmt_core.errors import InputError
+
+CONNECT_SECONDS = 10
+
+
+def _same(item: Any) -> Any:
+    return item
+
+
+class Cluster:
+    """Everything is sent as a task, never scattered, so dask can redo what a lost worker held."""
+
+    def __init__(self, address: str) -> None:
+        try:
+            from distributed import Client
+        except ImportError as error:
+            raise InputError(
+                'a scheduler needs dask. In the checkout, run: pip install ".[cluster]"'
+            ) from error
+        try:
+            self.client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+        except (OSError, ValueError) as error:
+            raise InputError(f"cannot reach a dask scheduler at {address!r}: {error}") from error
+        if not self.size:
+            self.close()
+            raise InputError(f"the scheduler at {address} has no workers. Start `dask worker`s.")
+        self._held: weakref.WeakKeyDictionary[Any, dict[Any, list[Any]]] = (
+            weakref.WeakKeyDictionary()
+        )
+
+    @property
+    def size(self) -> int:
+        """How many tasks can run at once."""
+        return sum(self.client.nthreads().values())
+
+    def close(self) -> None:
+        self.client.close()
+
+    def hold(self, owner: Any, key: Any, items: Callable[[], Iterable[Any]]) -> list[Any]:
+        """Keep `items()` on the workers while `owner` lives. `map` takes the handles."""
+        held = self._held.setdefault(owner, {})
+        if key not in held:
+            held[key] = [self._send(item) for item in items()]
+        return held[key]
+
+    def submit(self, function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
+        """A future for each item. The function travels to each worker once."""
+        from distributed import Future
+
+        shared = self._send(function)
+        sent = (item if isinstance(item, Future) else _Parcel(item) for item in items)
+        return [self.client.submit(_Parcel.call, shared, item, pure=False) for item in sent]
+
+    def map(self, function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
+        futures = self.submit(function, items)[::-1]
+        while futures:
+            yield futures.pop().result()
+
+    def _send(self, item: Any) -> Any:
+        return self.client.submit(_same, _Parcel(item), pure=False)
+
+
+class _Parcel:
+    """Keeps dask from searching an argument's lists and tuples for tasks of its own."""
+
+    def __init__(self, content: Any) -> None:
+        self.content = content
+
+    def call(self, argument: "_Parcel") -> Any:
+        return self.content(argument.content)
