@@ -10,6 +10,7 @@ from hdphmt_core.execution import distribute, parallel_map, progress, runtime
 from hdphmt_core.files import atomic_write
 from hdphmt_core.forest import Forest, Schedule
 from hdphmt_core.hdp import (
+    CONCENTRATION_SHAPE,
     Franchise,
     count_transitions,
     sample_concentration,
@@ -41,6 +42,7 @@ from hdphmt_core.registry import register, resolve
 from hdphmt_core.vector_math import fast_exp, fast_log
 
 __all__ = [
+    "CONCENTRATION_SHAPE",
     "Array",
     "Backend",
     "Batch",

@@ -1,6 +1,7 @@
 """How the work is carried out, never what it gives: back end, threads, workers and so on."""
 
 import os
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
@@ -87,7 +88,8 @@ def progress(items: Iterable[Item], description: str, total: int | None = None) 
     if not _current.get().progress:
         return items
     # The delay keeps quick loops, which are most, from flashing a bar.
-    return tqdm(items, desc=description, total=total, leave=False, delay=0.3)
+    seconds = 0.1 if sys.stderr.isatty() else 5.0  # a log file keeps every update
+    return tqdm(items, description, total, leave=False, delay=0.3, mininterval=seconds)
 
 
 def parallel_map(

@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from hdphmt._denoiser import Denoiser, denoise
     from hdphmt._hdphmt import HDPHMT
     from hdphmt._loading import load
+    from hdphmt.experiments.runner import run
     from hdphmt_core import Error, register, runtime
 
 __all__ = [
@@ -19,6 +20,7 @@ __all__ = [
     "denoise",
     "load",
     "register",
+    "run",
     "runtime",
 ]
 
@@ -30,6 +32,7 @@ _HOMES = {
     "Denoiser": "hdphmt._denoiser",
     "denoise": "hdphmt._denoiser",
     "load": "hdphmt._loading",
+    "run": "hdphmt.experiments.runner",
     "Error": "hdphmt_core",
     "register": "hdphmt_core",
     "runtime": "hdphmt_core",

@@ -83,9 +83,11 @@ class SteerablePyramid(WhitenedTransform):
             return unit
 
         masks: Array = (-1j) ** order * angular(rows, columns)
-        # A Nyquist frequency is its own negative, so there a real filter is even in the other axis.
-        middle = slice(shape[0] // 2, shape[0] // 2 + 1)
-        on_row = np.hypot(angular(rows[middle], columns), angular(rows[middle], -columns))
-        on_column = np.hypot(angular(rows, columns[-1:]), angular(-rows, columns[-1:]))
-        masks[:, middle], masks[:, :, -1:] = on_row / np.sqrt(2), on_column / np.sqrt(2)
+        # A Nyquist frequency is its own negative. Joining the masks of its two signs in quadrature
+        # keeps the filters real, and the noise's covariance the same at every size.
+        plus, minus = (1 + 1j) / 2, (-1) ** order * (1 - 1j) / 2
+        middle, edge = slice(shape[0] // 2, shape[0] // 2 + 1), np.full((1, 1), 0.5)
+        masks[:, middle] = plus * angular(edge, columns) + minus * angular(-edge, columns)
+        masks[:, :, -1:] = plus * angular(rows, edge) + minus * angular(rows, -edge)
+        masks[:, middle, -1:] = angular(edge, edge)
         return masks

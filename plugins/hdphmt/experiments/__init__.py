@@ -1,0 +1,1 @@
+"""Experiments from config files: plan the cells, run those that are missing, report."""

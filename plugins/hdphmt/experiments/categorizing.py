@@ -1,0 +1,122 @@
+"""The categorization protocol: a random split of each category's pictures."""
+
+import time
+import zlib
+from pathlib import Path
+from typing import ClassVar
+
+import attrs
+import numpy as np
+
+from hdphmt.experiments import scene_figures
+from hdphmt.experiments.feature_cache import CachedScenes, fit_cached
+from hdphmt.experiments.trial import WHOLE, Outcome, Trial
+from hdphmt.images import list_images
+from hdphmt_core import ConfigError, Dataset, Fit, Inference, TreeModel, unknown, within
+from hdphmt_plugins.tasks.categorize import Categorize
+
+# Test pictures of each category on which the likelihood is measured.
+LIKELIHOOD_PICTURES = 20
+
+
+@attrs.frozen(kw_only=True)
+class CategorizingTrial(Trial):
+    """`folder` has a subfolder for each category. By default, all the rest are tested."""
+
+    METRICS: ClassVar[tuple[str, ...]] = (
+        "accuracy",
+        "held_out_log_likelihood",
+        "n_states",
+        "seconds",
+    )
+    FIGURES: ClassVar[tuple[str, ...]] = tuple(scene_figures.FIGURES)
+
+    folder: Path
+    train_per_category: int = attrs.field(validator=within(1))
+    test_per_category: int | None = attrs.field(default=None, validator=within(1))
+    categories: tuple[str, ...] | None = None
+
+    def files(self) -> list[Path]:
+        return [path for paths in self._listed().values() for path in paths]
+
+    def check(self, task: Categorize, figures: tuple[str, ...]) -> None:
+        task.check()
+        scene_figures.check(task.features, figures)
+
+    def run(self, task: Categorize, seed: int, figures: tuple[str, ...], cache: Path) -> Outcome:
+        started, rng = time.perf_counter(), np.random.default_rng(seed)
+        names, splits = zip(*self._split(seed).items(), strict=True)
+        train, test = ([path for split in splits for path in split[side]] for side in (0, 1))
+        taught, truth = (
+            np.repeat(range(len(names)), [len(split[side]) for split in splits]) for side in (0, 1)
+        )
+        unfitted = [task.features, *(tree.features for tree in task.extra_trees)]
+        transforms = [fit_cached(features, train, seed, cache) for features in unfitted]
+        scenes = CachedScenes(transforms, train, cache)
+        task = task.with_features(transforms).fit_trees(scenes, rng).fit_head(scenes, taught, rng)
+        guesses = task.probabilities(CachedScenes(transforms, test, cache)).argmax(axis=1)
+        seconds = time.perf_counter() - started
+
+        confusion = np.zeros((len(names), len(names)), int)
+        np.add.at(confusion, (truth, guesses), 1)
+        metrics, made = {}, {}
+        for number, (name, (_, held_out)) in enumerate(zip(names, splits, strict=True)):
+            tree = _tree_of(task, number)
+            unseen = CachedScenes(transforms[:1], held_out[:LIKELIHOOD_PICTURES], cache)
+            accuracy = 100 * confusion[number, number] / confusion[number].sum()
+            metrics[name] = {"accuracy": float(accuracy), **_model_metrics(tree, unseen)}
+            for figure in figures:
+                made[f"{name}: {figure}"] = scene_figures.FIGURES[figure](tree, held_out, rng)
+        whole = {
+            key: float(np.mean([row[key] for row in metrics.values()])) for key in metrics[name]
+        }
+        metrics = {WHOLE: {**whole, "seconds": seconds}, **metrics}
+        return Outcome(metrics=metrics, confusion=confusion.tolist(), figures=made)
+
+    def _listed(self) -> dict[str, list[Path]]:
+        found = {
+            d.name: list_images(d, recursive=True)
+            for d in sorted(self.folder.iterdir())
+            if d.is_dir()
+        }
+        for name in set(self.categories or ()) - set(found):
+            raise ConfigError(f"categories: {unknown('category', name, found)}")
+        listed = {
+            name: found[name] for name in (found if self.categories is None else self.categories)
+        }
+        if len(listed) < 2:
+            raise ConfigError("categories: at least two are needed.")
+        for name, paths in listed.items():
+            if len(paths) <= self.train_per_category:
+                raise ConfigError(
+                    f"train_per_category: {self.train_per_category} leaves none of the "
+                    f"{len(paths)} pictures of {name!r} to test."
+                )
+        return listed
+
+    def _split(self, seed: int) -> dict[str, tuple[list[Path], list[Path]]]:
+        """A category's split ignores the others, and its test pictures the training size."""
+        splits = {}
+        for name, paths in self._listed().items():
+            rng = np.random.default_rng([seed, zlib.crc32(name.encode())])
+            shuffled = [paths[index] for index in rng.permutation(len(paths))]
+            train, rest = shuffled[: self.train_per_category], shuffled[self.train_per_category :]
+            splits[name] = train, rest[::-1][: self.test_per_category]
+        return splits
+
+
+def _tree_of(task: Categorize, category: int) -> TreeModel:
+    """The first tree with the category's own fit, if the head keeps one, or else the shared fit."""
+    models = getattr(task.head, "models", None)
+    return attrs.evolve(task.trees[0], fit=models[category][0]) if models else task.trees[0]
+
+
+def _model_metrics(tree: TreeModel, scenes: CachedScenes) -> dict[str, float]:
+    """The log-likelihood per node, and the occupied states over the second half of training."""
+    assert isinstance(tree.fit, Fit)
+    data = Dataset(tree.topology.observe(scene[0]) for scene in scenes)
+    log_likelihood = sum(data.map(Inference(tree.emission, tree.fit.draws[-1]).log_likelihood))
+    metrics = {"held_out_log_likelihood": log_likelihood / data.n_nodes}
+    if (trace := tree.fit.trace.get("n_states")) is not None:
+        metrics["n_states"] = float(trace[:, trace.shape[1] // 2 :].mean())
+    return metrics

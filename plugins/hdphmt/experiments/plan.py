@@ -1,0 +1,229 @@
+"""From a config file to the cells of an experiment. All is checked here, before any work."""
+
+import json
+import math
+from collections.abc import Iterator, Mapping
+from importlib.metadata import version
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from hdphmt._inspection import records_in
+from hdphmt._presets import build_task, expand
+from hdphmt.experiments.categorizing import CategorizingTrial
+from hdphmt.experiments.denoising import DenoisingTrial
+from hdphmt.experiments.feature_cache import digest, source_of, stamp
+from hdphmt.experiments.trial import Trial
+from hdphmt_core import (
+    ConfigError,
+    InputError,
+    Part,
+    Task,
+    build,
+    describe,
+    override,
+    read_toml,
+    unknown,
+    within,
+)
+from hdphmt_core.parts import setting_fields
+from hdphmt_core.registry import registry
+
+TRIALS: dict[str, type[Trial]] = {"denoise": DenoisingTrial, "categorize": CategorizingTrial}
+MOST_CELLS = 10_000
+CASE = "case"
+
+
+@attrs.frozen(kw_only=True)
+class Curve:
+    """The metric `y` against `x`, a key of the grid."""
+
+    x: str
+    y: str
+    log_x: bool = False
+    per_item: bool = False
+
+
+@attrs.frozen(kw_only=True)
+class _Layout:
+    title: str | None = None
+    curves: tuple[Curve, ...] = ()
+    grid: Any = attrs.Factory(dict)
+    cases: Any = attrs.Factory(dict)
+    published: tuple[Any, ...] = ()
+
+
+@attrs.frozen(kw_only=True)
+class _CellKeys:
+    seed: int = attrs.field(default=0, validator=within(0))
+    figures: tuple[str, ...] = ()
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class Cell:
+    """One run. `coordinates` are its case and grid values; `key` changes with all that it uses."""
+
+    coordinates: dict[str, Any]
+    task: Task
+    trial: Trial
+    seed: int
+    figures: tuple[str, ...]
+    key: str
+
+    @property
+    def label(self) -> str:
+        return label_of(self.coordinates) or "the only cell"
+
+    def resolved(self) -> dict[str, Any]:
+        settings = describe(self.task)
+        return {
+            "task": settings.pop("name"),
+            "seed": self.seed,
+            "data": describe(self.trial),
+            **settings,
+        }
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class Experiment:
+    title: str
+    cells: tuple[Cell, ...]
+    curves: tuple[Curve, ...]
+    published: tuple[dict[str, Any], ...]
+
+
+def text_of(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+
+
+def label_of(coordinates: Mapping[str, Any]) -> str:
+    return ", ".join(f"{key} = {text_of(value)}" for key, value in coordinates.items())
+
+
+def plan(path: Path, data: Path | None, reduced: bool, settings: Mapping[str, Any]) -> Experiment:
+    """Paths start from the folder of the file, or for data from `data` if it is given."""
+    table = read_toml(path)
+    try:
+        smaller = _table(table.pop("reduced", {}), "reduced")
+        if reduced and not smaller:
+            raise ConfigError("there is no [reduced] table.")
+        if "grid" in table:
+            table["grid"] = dict(_axes(table["grid"]))
+        for changes in (smaller if reduced else {}, settings):
+            table = _changed(table, changes)
+        layout = build(
+            _Layout, {key: table.pop(key) for key in setting_fields(_Layout) if key in table}
+        )
+        cells = tuple(
+            _cell(coordinates, own, path.parent.absolute(), data)
+            for coordinates, own in _combinations(table, layout)
+        )
+        _check_report(layout, cells)
+    except InputError as error:
+        raise ConfigError(f"{path}: {error}") from None
+    title = (layout.title or path.stem) + (" (reduced)" if reduced else "")
+    return Experiment(title=title, cells=cells, curves=layout.curves, published=layout.published)
+
+
+def _table(value: Any, key: str) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise ConfigError(f"{key}: expected a table, not {value!r}.")
+    return value
+
+
+def _axes(grid: Any, prefix: str = "") -> Iterator[tuple[str, list[Any]]]:
+    """A dotted key without quotes is a nested table to TOML, and means the same here."""
+    for key, values in _table(grid, "grid").items():
+        if isinstance(values, dict):
+            yield from _axes(values, f"{prefix}{key}.")
+        elif isinstance(values, list) and values:
+            yield prefix + key, values
+        else:
+            raise ConfigError(f"grid.{prefix}{key}: expected a list of values, not {values!r}.")
+
+
+def _changed(table: dict[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """`override`, keeping the grid's dotted keys whole. Fixing a key of the grid takes it out."""
+    grid = {key: values for key, values in table.get("grid", {}).items() if key not in changes}
+    others = {}
+    for key, value in changes.items():
+        if key.partition(".")[0] == "grid":
+            grid |= dict(_axes(value if key == "grid" else {key.removeprefix("grid."): value}))
+        else:
+            others[key] = value
+    return {**override(table, others), "grid": grid}
+
+
+def _combinations(
+    table: dict[str, Any], layout: _Layout
+) -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
+    cases = _table(layout.cases, "cases")
+    count = max(len(cases), 1) * math.prod(map(len, layout.grid.values()))
+    if count > MOST_CELLS:
+        raise ConfigError(f"grid: {count:,} cells are over the limit of {MOST_CELLS:,}.")
+    for name, case in (cases or {"": {}}).items():
+        own = override(table, _table(case, f"cases.{name}"))
+        for values in product(*layout.grid.values()):
+            point = dict(zip(layout.grid, values, strict=True))
+            yield ({CASE: name} if cases else {}) | point, override(own, point)
+
+
+def _cell(
+    coordinates: dict[str, Any], table: dict[str, Any], folder: Path, data: Path | None
+) -> Cell:
+    name = table.get("task")
+    if not isinstance(name, str) or name not in TRIALS:
+        raise ConfigError(f"task: {unknown('task', name, TRIALS)}")
+    table = expand(table, folder)
+    task_keys = setting_fields(registry().find("task", name).part)
+    valid = {
+        "task",
+        "preset",
+        "data",
+        "reduced",
+        *setting_fields(_Layout),
+        *setting_fields(_CellKeys),
+    }
+    for key in table.keys() - valid - task_keys.keys():
+        raise ConfigError(unknown("key", key, valid | task_keys.keys()))
+    own = build(
+        _CellKeys, {key: table.pop(key) for key in setting_fields(_CellKeys) if key in table}
+    )
+    try:
+        trial = build(TRIALS[name], table.pop("data", {}), data.absolute() if data else folder)
+        files = list(map(stamp, trial.files()))
+    except InputError as error:
+        raise ConfigError(f"data: {error}") from None
+    for figure in set(own.figures) - set(trial.FIGURES):
+        raise ConfigError(f"figures: {unknown('figure', figure, trial.FIGURES)}")
+    task = build_task(table, folder)
+    trial.check(task, own.figures)
+
+    code = [source_of(part) for _, part in records_in(task) if isinstance(part, Part)]
+    prior = getattr(task, "prior", None)
+    files += [stamp(prior)] if prior and prior.exists() else []
+    key = digest(describe(task), describe(trial), describe(own), files, code, version("hdphmt"))
+    return Cell(
+        coordinates=coordinates, task=task, trial=trial, seed=own.seed, figures=own.figures, key=key
+    )
+
+
+def _check_report(layout: _Layout, cells: tuple[Cell, ...]) -> None:
+    metrics = {metric for cell in cells for metric in cell.trial.METRICS}
+    axes = set(cells[0].coordinates) - {"seed"}
+    for curve in layout.curves:
+        if curve.y not in metrics:
+            raise ConfigError(f"curves.y: {unknown('metric', curve.y, metrics)}")
+        if curve.x not in axes:
+            raise ConfigError(f"curves.x: {unknown('grid key', curve.x, axes)}")
+    for entry in layout.published:
+        _table(_table(entry, "published").get("where", {}), "published.where")
+        for metric in entry.keys() - {"where"}:
+            if metric not in metrics:
+                raise ConfigError(f"published: {unknown('metric', metric, metrics)}")
+            figures = entry[metric]
+            for figure in figures.values() if isinstance(figures, dict) else [figures]:
+                if isinstance(figure, bool) or not isinstance(figure, int | float):
+                    raise ConfigError(f"published.{metric}: expected a number, not {figure!r}.")

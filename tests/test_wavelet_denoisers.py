@@ -1,0 +1,122 @@
+"""The paper's transforms and its three denoisers."""
+
+import numpy as np
+import pytest
+import pywt
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import ndimage, signal
+from skimage.metrics import structural_similarity
+
+import hdphmt
+from hdphmt._metrics import add_noise, psnr, ssim
+from hdphmt_plugins.features.steerable_pyramid import SteerablePyramid
+from hdphmt_plugins.features.wavelet import Wavelet
+
+PRESETS = ["empirical-bayes", "transfer", "haar"]
+QUICK = {"sampler.sweeps": 2, "sampler.burn_in": 1, "sampler.clean_rounds": 1, "stages.0.shifts": 1}
+TRANSFORMS = [
+    SteerablePyramid(levels=2),
+    SteerablePyramid(levels=2, orientations=3),
+    Wavelet(levels=2),
+    Wavelet(family="db3", levels=2),
+]
+CLEAN = pywt.data.camera()[80:208, 180:308].astype(float)
+NOISY = add_noise(CLEAN, 25, "camera")
+
+
+@pytest.mark.parametrize("transform", TRANSFORMS)
+def test_inverse_restores_all_but_the_low_pass(transform):
+    image = np.random.default_rng(0).standard_normal((64, 48))
+    if isinstance(transform, Wavelet):
+        coarse, *details = pywt.wavedec2(image, transform.family, "periodization", 2)
+        image = pywt.waverec2([0 * coarse, *details], transform.family, "periodization")
+    else:
+        radius = np.hypot(np.fft.fftfreq(64)[:, None], np.fft.fftfreq(48))
+        image = np.fft.ifft2(np.fft.fft2(image) * (radius > 1 / 8)).real
+    assert_allclose(transform.inverse(transform.forward(image)), image, atol=1e-3)
+
+
+@pytest.mark.parametrize("transform", TRANSFORMS)
+@pytest.mark.parametrize("kernel", [np.ones((1, 1)), np.array([[1, 0.5, 0], [0, 0.7, 0.3]])])
+def test_noise_covariance_is_that_of_transformed_noise(transform, kernel):
+    noise = ndimage.convolve(
+        np.random.default_rng(0).standard_normal((384, 384)), kernel, mode="wrap"
+    )
+    expected = transform.noise_covariance(signal.correlate2d(kernel, kernel))
+    for level, covariance in zip(transform.forward(noise), expected, strict=True):
+        measured = np.cov(level.reshape(-1, level.shape[-1]).T)
+        assert_allclose(measured, covariance, atol=0.06 * covariance.max())
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_presets_denoise_and_know_their_error(preset):
+    restored = hdphmt.Denoiser(preset).restore(NOISY, 25)
+    best_blur = max(psnr(CLEAN, ndimage.gaussian_filter(NOISY, width)) for width in (0.7, 1, 1.4))
+    assert psnr(CLEAN, restored.mean) > best_blur + 1.5
+    assert 0.6 < np.mean(restored.std**2) / np.mean((restored.mean - CLEAN) ** 2) < 1.6
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize("shape", [(1, 1), (1, 7), (2, 3), (33, 65)])
+def test_any_size_comes_back_in_its_own_shape(preset, shape):
+    result = hdphmt.denoise(NOISY[: shape[0], : shape[1]], 25, preset=preset, settings=QUICK)
+    assert result.shape == shape
+    assert np.isfinite(result).all()
+
+
+@pytest.mark.parametrize("value", [0.0, 0.1, -3e7])
+def test_a_constant_picture_is_unchanged(value):
+    constant = np.full((9, 20), value)
+    assert_array_equal(hdphmt.denoise(constant, 5, preset="empirical-bayes"), constant)
+
+
+def test_units_and_threads_do_not_matter():
+    def denoise(scale, offset, n_jobs=2):
+        options = {"preset": "empirical-bayes", "n_jobs": n_jobs}
+        return (hdphmt.denoise(scale * NOISY + offset, scale * 25, **options) - offset) / scale
+
+    plain = denoise(1, 0)
+    assert_array_equal(denoise(1, 0, n_jobs=1), plain)
+    assert_allclose(denoise(2.0**-20, 0), plain, atol=1e-9)
+    assert psnr(CLEAN, denoise(37.3, 5000)) == pytest.approx(psnr(CLEAN, plain), abs=0.05)
+
+
+def test_the_reference_back_end_denoises_alike():
+    settings = {**QUICK, "features.levels": 2, "stages.0.fitted_shifts": 1, "sampler.max_states": 4}
+    options = {"preset": "haar", "settings": settings}
+    fast, slow = (
+        hdphmt.denoise(NOISY[:24, :24], 25, backend=b, **options) for b in ("numba", "reference")
+    )
+    assert_allclose(slow, fast, atol=0.05)
+
+
+def test_a_prior_learned_from_like_pictures_beats_one_from_others():
+    rng = np.random.default_rng(0)
+    stripes = [np.tile(255 * rng.random(64), (64, 1)) for _ in range(9)]
+    settings = {
+        **QUICK,
+        "features.levels": 3,
+        "stages.0.prior_share": 100,
+        "stages.0.training_trees": 64,
+    }
+    settings["stages.0.training"] = {"name": "blocked", "max_states": 8, "sweeps": 10}
+    clean = stripes.pop()
+    noisy = add_noise(clean, 60, "stripes")
+
+    def score(pictures):
+        return psnr(
+            clean, hdphmt.Denoiser("haar", settings=settings).fit(pictures).restore(noisy, 60).mean
+        )
+
+    assert score(stripes) > score([picture.T for picture in stripes]) + 1
+
+
+def test_ssim_equals_scikit_images():
+    expected = structural_similarity(
+        CLEAN,
+        NOISY.clip(0, 255),
+        data_range=255,
+        gaussian_weights=True,
+        use_sample_covariance=False,
+    )
+    assert ssim(CLEAN, NOISY) == pytest.approx(expected, abs=1e-9)
