@@ -16,6 +16,7 @@ CELLS_ACROSS = 4
 CLIP = 0.2
 # Descriptors of about this raw length or less are mostly noise, and fade towards zero.
 FAINT_LENGTH = 1.0
+# The same for the sum of a descriptor's bins, which the root normalization divides by.
 FAINT_SUM = 6.4
 
 
@@ -36,6 +37,10 @@ class DenseSift(DescriptorPyramid):
         normalise = _clipped if self.normalization == "clip" else _rooted
         for level in range(self.levels):
             yield normalise(*pool_cells(maps, self.grid >> level, CELL << level, CELLS_ACROSS))
+
+    def mirror_order(self) -> Array:
+        entries = np.arange(CELLS_ACROSS**2 * DIRECTIONS).reshape(CELLS_ACROSS, CELLS_ACROSS, -1)
+        return entries[:, ::-1, DIRECTIONS // 2 - np.arange(DIRECTIONS)].ravel()
 
 
 def _direction_maps(picture: Array) -> Array:

@@ -17,6 +17,8 @@ ENERGY_FLOOR = 0.3
 BRIGHTNESS_UNIT = 40.0
 # Down-right, down, down-left and right.
 STEPS = ((1, 1), (1, 0), (1, -1), (0, 1))
+# A flip swaps the two diagonals' maps.
+MIRRORED_MAPS = (0, 7, 8, 9, 4, 5, 6, 1, 2, 3, 10, 11, 12)
 
 
 @attrs.frozen(kw_only=True, eq=False)
@@ -35,6 +37,10 @@ class DenseTexture(DescriptorPyramid):
             cells[:, 1:] = np.log(cells[:, 1:] + ENERGY_FLOOR)
             yield gather_patches(cells, members)
 
+    def mirror_order(self) -> Array:
+        entries = np.arange(CELLS_ACROSS**2 * len(MIRRORED_MAPS))
+        return entries.reshape(CELLS_ACROSS, CELLS_ACROSS, -1)[:, ::-1, MIRRORED_MAPS].ravel()
+
 
 def _maps(picture: Array) -> Array:
     """The picture, then slope, valley and ridge for each of STEPS: (13, side, side)."""
@@ -44,9 +50,10 @@ def _maps(picture: Array) -> Array:
     by_step = maps[1:].reshape(len(STEPS), 3, side, side)
     for (down, right), (slope, valley, ridge) in zip(STEPS, by_step, strict=True):
         ahead = padded[1 + down :, 1 + right :][:side, :side] - picture
-        bend = padded[1 - down :, 1 - right :][:side, :side] - picture
-        bend += ahead
-        np.abs(ahead, out=slope)
+        behind = padded[1 - down :, 1 - right :][:side, :side] - picture
+        bend = ahead + behind
+        np.add(np.abs(ahead, out=ahead), np.abs(behind, out=behind), out=slope)
+        slope /= 2
         np.maximum(bend, 0, out=valley)
         np.subtract(valley, bend, out=ridge)
     return maps

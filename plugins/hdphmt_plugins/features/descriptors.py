@@ -39,6 +39,7 @@ class DescriptorPyramid(WordTransform):
 
     A node is the nearest of `words` k-means centres or, with `words` = 0, the descriptor's first
     `dimensions` principal components, whitened. Either is read from descriptor @ weights + offset.
+    With `mirror`, each level has its mirror image's nodes beside its own, and is twice as wide.
     """
 
     size: int = attrs.field(default=256, validator=within(16, 2048))
@@ -46,6 +47,7 @@ class DescriptorPyramid(WordTransform):
     levels: int = attrs.field(default=4, validator=within(1, 8))
     words: int = attrs.field(default=200, validator=within(0, 10_000))
     dimensions: int = attrs.field(default=48, validator=within(1, 100))
+    mirror: bool = False
     weights: Array | None = fitted()
     offset: Array | None = fitted()
 
@@ -64,6 +66,10 @@ class DescriptorPyramid(WordTransform):
     @abstractmethod
     def descriptors(self, picture: Array) -> Iterator[Array]:
         """Each level's (h, w, D) in float32, finest first, from a `standard_picture`."""
+
+    @abstractmethod
+    def mirror_order(self) -> Array:
+        """The order (D,) of a descriptor's entries that describes its patch's mirror image."""
 
     def fit(self, images: Sequence[Array], rng: Rng) -> Self:
         sample = self._sample(images, rng)
@@ -85,12 +91,19 @@ class DescriptorPyramid(WordTransform):
             raise InputError(f"the features {self.name!r} must be fitted before they are used.")
         levels = []
         for descriptors in self.descriptors(standard_picture(image, self.size)):
-            reduced = descriptors.reshape(-1, descriptors.shape[2]) @ self.weights
-            reduced += self.offset
-            if self.words:
-                reduced = reduced.argmax(axis=1).astype(np.int16)
-            levels.append(reduced.reshape(*descriptors.shape[:2], -1))
+            level = self._reduce(descriptors, self.weights)
+            if self.mirror:
+                flipped = self._reduce(descriptors, self.weights[self.mirror_order()])
+                level = np.hstack([level, flipped[:, ::-1]])
+            levels.append(level)
         return levels[::-1]
+
+    def _reduce(self, descriptors: Array, weights: Array) -> Array:
+        reduced: Array = descriptors.reshape(-1, descriptors.shape[2]) @ weights
+        reduced += self.offset
+        if self.words:
+            reduced = reduced.argmax(axis=1).astype(np.int16)
+        return reduced.reshape(*descriptors.shape[:2], -1)
 
     def _sample(self, images: Sequence[Array], rng: Rng) -> Array:
         chosen = rng.permutation(len(images))[:SAMPLED_PICTURES]

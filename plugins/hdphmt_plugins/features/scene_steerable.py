@@ -20,7 +20,11 @@ class SceneSteerable(FeatureTransform):
     """Oriented bands of the picture at `size` px: a node holds one coefficient per orientation.
 
     Six orientations are the sp5 filters, and eight the frequency-domain pyramid of order 7. Both
-    equal pyrtools', gains included: that coarser levels are louder tells a state its level.
+    are pyrtools', but the second is rescaled to sp5's gain of 2 a level.
+
+    `dither` is the deviation of a fixed white noise added to the coefficients. The bands overlap so
+    much that some mixtures of them are all but zero; without it, how exactly a model fits those
+    mixtures, and blank sky, outweighs what the picture shows.
     """
 
     name: ClassVar[str] = "scene-steerable"
@@ -28,6 +32,7 @@ class SceneSteerable(FeatureTransform):
     orientations: Literal[6, 8] = 6
     size: int = attrs.field(default=128, validator=within(16, 1024))
     levels: int = attrs.field(default=4, validator=within(1, 8))
+    dither: float = attrs.field(default=0.0, validator=within(0))
 
     def __attrs_post_init__(self) -> None:
         if self.size % 2**self.levels or self.size >> (self.levels - 1) < SMALLEST_LEVEL:
@@ -38,7 +43,13 @@ class SceneSteerable(FeatureTransform):
 
     def forward(self, image: Array) -> list[Array]:
         bands = _spatial_bands if self.orientations == 6 else _frequency_bands
-        return bands(standard_picture(image, self.size), self.levels)[::-1]
+        levels = bands(standard_picture(image, self.size), self.levels)[::-1]
+        return [level + self.dither * _noise(level.shape) for level in levels]
+
+
+@lru_cache(maxsize=16)
+def _noise(shape: tuple[int, ...]) -> Array:
+    return np.random.default_rng(shape).standard_normal(shape, np.float32)
 
 
 @cache
@@ -85,6 +96,7 @@ def _frequency_bands(picture: Array, levels: int) -> list[Array]:
     for level in range(levels):
         side = len(picture) >> level
         kept = spectrum[np.r_[: side // 2, -side // 2 : 0], : side // 2 + 1]
-        oriented = fft.irfft2(kept * _band_masks(side), (side, side))
+        # With pyrtools' gain of 4 a level, few states could serve two levels.
+        oriented = fft.irfft2(kept * _band_masks(side), (side, side)) * 2.0 ** (1 - level)
         bands.append(np.ascontiguousarray(np.moveaxis(oriented, 0, -1)))
     return bands

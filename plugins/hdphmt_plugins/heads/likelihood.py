@@ -34,7 +34,7 @@ HELD_OUT_PICTURES = 120
 HELD_OUT_SHARE = 0.2
 # Nodes are far from independent, so a lead of many nats is worth less than it seems, and the more
 # so the longer it is. Log-odds are a multiple of the lead raised to one of these.
-POWERS = (0.35, 0.5, 0.7)
+POWERS = (0.5, 0.7, 1.0)
 
 
 @attrs.frozen(kw_only=True, eq=False)
@@ -47,7 +47,7 @@ class LikelihoodHead(Head):
 
     name: ClassVar[str] = "likelihood"
 
-    sweeps: int = attrs.field(default=10, validator=within(1))
+    sweeps: int = attrs.field(default=4, validator=within(1))
     max_nodes: int = attrs.field(default=1_200_000, validator=within(1))
     independent: bool = False
     models: tuple[tuple[Fit, ...], ...] = fitted(())  # by category, then by tree
