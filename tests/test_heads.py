@@ -1,4 +1,3 @@
-import attrs
 import numpy as np
 import pytest
 from scipy.special import softmax
@@ -102,5 +101,5 @@ def test_a_sample_of_trees_keeps_to_its_budget_and_has_every_label():
 def test_a_word_that_training_never_saw_can_be_scored():
     task, scenes = fitted_task("sift-hmt")
     without = [([np.minimum(level, 10) for level in scene[0]],) for scene in scenes]
-    task = attrs.evolve(task).fit_trees(without, np.random.default_rng(0))
+    task = task.fit_trees(without, np.random.default_rng(0))
     assert task.trees[0].emission.n_words == 16

@@ -109,8 +109,8 @@ def number_labels(labels: Any, n_pictures: int) -> tuple[Array, Array]:
     return label_array(distinct), np.array([place[label] for label in items])
 
 
-def read_categories(folder: Path) -> dict[str, list[Path]]:
-    """The readable pictures under each subfolder, by its name. Others are reported and left out."""
+def list_categories(folder: Path) -> dict[str, list[Path]]:
+    """The picture files under each subfolder, by its name."""
     loose = list_images(folder)
     listed: dict[str, list[Path]] = {}
     for entry in sorted(folder.iterdir()):
@@ -124,8 +124,15 @@ def read_categories(folder: Path) -> dict[str, list[Path]]:
         raise InputError(f"{folder} has {found}. Give each of two or more categories a subfolder.")
     _refuse_empty(listed, "no pictures")
     if loose:
-        logger.warning("Left out %d in no category's folder, such as %s.", len(loose), loose[0])
+        logger.warning(
+            "Pictures in no subfolder are left out (%d, such as %s).", len(loose), loose[0]
+        )
+    return listed
 
+
+def read_categories(folder: Path) -> dict[str, list[Path]]:
+    """`list_categories`, less the pictures that cannot be read, which are reported."""
+    listed = list_categories(folder)
     paths = [path for members in listed.values() for path in members]
     faults = progress(parallel_map(_fault, paths), "Reading", len(paths))
     unreadable = {path: fault for path, fault in zip(paths, faults, strict=True) if fault}

@@ -10,9 +10,6 @@ import click
 
 from hdphmt.cli import options
 
-# A spreadsheet runs a cell that starts with one of these as a formula, even after white space.
-FORMULA_STARTS = ("=", "+", "-", "@")
-
 
 @click.command()
 @click.argument("model", type=click.Path(path_type=Path))
@@ -29,12 +26,13 @@ def command(
     """
     from hdphmt._loading import load_as
     from hdphmt._scenes import read_picture
+    from hdphmt._spreadsheet import inert
     from hdphmt.images import list_images
     from hdphmt_core import Array, InputError, parallel_map, progress, runtime
 
     categorizer = load_as(model, "categorizer")
     task, logger = categorizer._task, logging.getLogger("hdphmt")
-    names = [_inert(str(label), "'") for label in categorizer.classes_]
+    names = [inert(str(label)) for label in categorizer.classes_]
     paths, failures = [], 0
     for given in inputs:
         found = list_images(given, recursive=True) if given.is_dir() else [given]
@@ -62,13 +60,9 @@ def command(
                 failures += 1
                 continue
             figures = [f"{value:.4f}" for value in (result.max(), *(result if every else ()))]
-            _print_row([_inert(str(path), "./"), names[result.argmax()], *figures])
+            _print_row([inert(str(path), "./"), names[result.argmax()], *figures])
     if failures:
         raise click.ClickException(f"{failures} of the inputs could not be labelled.")
-
-
-def _inert(text: str, prefix: str) -> str:
-    return prefix + text if text.lstrip().startswith(FORMULA_STARTS) else text
 
 
 def _print_row(cells: Iterable[str]) -> None:

@@ -18,6 +18,7 @@ from hdphmt.cli import options
 @options.seed
 @options.jobs
 @options.backend
+@options.scheduler
 @options.overwrite
 def command(
     folder: Path,
@@ -27,6 +28,7 @@ def command(
     seed: int,
     jobs: int | None,
     backend: str | None,
+    scheduler: str | None,
     overwrite: bool,
 ) -> None:
     """Learn categories from FOLDER, which has one subfolder of pictures for each."""
@@ -35,7 +37,10 @@ def command(
     from hdphmt._scenes import read_categories
 
     load_task("categorize", preset, settings)  # a bad setting is refused before any reading
-    with options.resumable_training(output, overwrite), runtime(backend=backend, n_jobs=jobs):
+    with (
+        options.resumable_training(output, overwrite, scheduler),
+        runtime(backend=backend, n_jobs=jobs),
+    ):
         categories = read_categories(folder)
         paths = [path for members in categories.values() for path in members]
         labels = [name for name, members in categories.items() for _ in members]

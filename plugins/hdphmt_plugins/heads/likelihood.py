@@ -1,6 +1,7 @@
 """The papers' classifier: a model for each category, and the likeliest wins (journal 4.3)."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import ClassVar, Self
 
 import attrs
@@ -17,6 +18,7 @@ from hdphmt_core import (
     Rng,
     Scene,
     TreeModel,
+    distribute,
     fitted,
     parallel_map,
     progress,
@@ -35,6 +37,9 @@ HELD_OUT_SHARE = 0.2
 # Nodes are far from independent, so a lead of many nats is worth less than it seems, and the more
 # so the longer it is. Log-odds are a multiple of the lead raised to one of these.
 POWERS = (0.5, 0.7, 1.0)
+
+# A category's nodes, by part of its pictures and then by tree, and its random stream.
+_Job = tuple[list[list[Observed]], Rng]
 
 
 @attrs.frozen(kw_only=True, eq=False)
@@ -58,22 +63,22 @@ class LikelihoodHead(Head):
         self, trees: Sequence[TreeModel], scenes: Sequence[Scene], categories: Array, rng: Rng
     ) -> Self:
         n_categories = int(categories.max()) + 1
-        early, final, held_out = [], [], []
-        for category in progress(range(n_categories), "Categories"):
-            members = rng.permutation(np.flatnonzero(categories == category)).tolist()
-            n_held = min(-(-HELD_OUT_PICTURES // n_categories), int(HELD_OUT_SHARE * len(members)))
-            n_held = max(n_held, int(len(members) > 1))
+        groups = [
+            _hold_out(rng.permutation(np.flatnonzero(categories == number)).tolist(), n_categories)
+            for number in range(n_categories)
+        ]
+
+        def job(parts: list[list[int]], stream: Rng) -> _Job:
+            each = self.max_nodes / sum(map(len, parts))
             samples = [
-                sample_trees(trees, scenes, part, self.max_nodes * len(part) / len(members), rng)
-                for part in (members[n_held:], members[:n_held])
-                if part
+                sample_trees(trees, scenes, part, each * len(part), stream) for part in parts
             ]
-            chains = [
-                self._learn(tree, parts, rng) for tree, *parts in zip(trees, *samples, strict=True)
-            ]
-            early.append(tuple(before for before, _ in chains))
-            final.append(tuple(after for _, after in chains))
-            held_out += members[:n_held] or members
+            return samples, stream
+
+        jobs = map(job, groups, rng.spawn(n_categories))
+        learned = distribute(partial(self._learn_category, trees), jobs)
+        early, final = zip(*progress(learned, "Categories", n_categories), strict=True)
+        held_out = [index for parts in groups for index in parts[-1]]
         measure = _shortfalls(trees, early)
         rows = parallel_map(lambda index: measure(scenes[index]), held_out)
         gaps = np.array(list(progress(rows, "Calibrating", len(held_out))))
@@ -84,6 +89,14 @@ class LikelihoodHead(Head):
     def scorer(self, trees: Sequence[TreeModel]) -> Callable[[Scene], Array]:
         measure = _shortfalls(trees, self.models)
         return lambda scene: -self.sharpness * measure(scene) ** self.power
+
+    def _learn_category(
+        self, trees: Sequence[TreeModel], job: _Job
+    ) -> tuple[tuple[Fit, ...], tuple[Fit, ...]]:
+        samples, rng = job
+        fits = [self._learn(tree, parts, rng) for tree, *parts in zip(trees, *samples, strict=True)]
+        early, final = zip(*fits, strict=True)
+        return early, final
 
     def _learn(self, tree: TreeModel, parts: Sequence[Observed], rng: Rng) -> tuple[Fit, Fit]:
         """The draws kept on the first part of the data, and each after one more sweep on all."""
@@ -96,6 +109,15 @@ class LikelihoodHead(Head):
         whole = Problem(Dataset(parts), tree.emission)
         draws = [run_chains(once, whole, rng, draw).draws[-1] for draw in before.draws]
         return _for_scoring(before, tree), _for_scoring(Fit(tuple(draws), before.trace), tree)
+
+
+def _hold_out(members: list[int], n_categories: int) -> list[list[int]]:
+    """The pictures to learn from first, then those held out. A lone picture must serve as both."""
+    if len(members) == 1:
+        return [members]
+    fair_share = -(-HELD_OUT_PICTURES // n_categories)
+    count = max(1, min(fair_share, int(HELD_OUT_SHARE * len(members))))
+    return [members[count:], members[:count]]
 
 
 def _for_scoring(fit: Fit, tree: TreeModel) -> Fit:
