@@ -12,11 +12,11 @@ import pytest
 import tifffile
 from click.testing import CliRunner
 from PIL import Image
-from quick_denoiser import QUICK, QUICK_OPTIONS, LocalWiener, scene, with_noise
 
 import hdphmt
 from hdphmt.cli import main
 from hdphmt.images import read_image, write_image
+from quick_denoiser import QUICK, QUICK_OPTIONS, LocalWiener, scene, with_noise
 
 NOISY = with_noise(scene(64, 80)).clip(0, 255).round().astype(np.uint8)
 

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from quick_denoiser import QUICK, scene, with_noise
 
 import hdphmt
 from hdphmt.noise import PoissonGaussianNoise, WhiteNoise
+from quick_denoiser import QUICK, scene, with_noise
 
 NOISES = [
     "auto",

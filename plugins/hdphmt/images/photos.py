@@ -1,6 +1,7 @@
 """Formats of one picture a file: PNG, JPEG, BMP and WebP."""
 
 import io
+import logging
 import struct
 import zlib
 from collections.abc import Iterator
@@ -36,6 +37,9 @@ _SAVE_OPTIONS: dict[str, dict[str, Any]] = {
     "BMP": {},
 }
 PALETTE_NOTE = "palette colours are written as RGB"
+
+# libpng's warnings concern chunks that are not used and how it is called; damage raises an error.
+logging.getLogger("imagecodecs").addFilter(lambda record: "PNG warning" not in record.getMessage())
 
 
 @attrs.frozen

@@ -20,7 +20,7 @@ from hdphmt_plugins.noise.spectrum import Spectrum
 from hdphmt_plugins.noise.survey import Survey
 
 # How much a line, and a curve, must lower the misfit (about a chi-square) of each channel.
-_PRICE_OF_LINE = 12.0
+_PRICE_OF_LINE = 8.0
 _PRICE_OF_CURVE = 30.0
 # Noise is even. A floor more uneven than this is largely texture, and is scaled down.
 _MOST_UNEVEN_NOISE = 1.6

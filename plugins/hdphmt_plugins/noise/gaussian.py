@@ -54,9 +54,9 @@ class CorrelatedNoise(MeasuredNoise):
     )
 
     def measured(self, survey: Survey, found: Spectrum | None = None) -> Self:
-        covariance = covariance_of(survey, (), self.spectrum, found)
+        covariance, veil = covariance_of(survey, (), self.spectrum, found)
         if self.sigma is not None:
             if not covariance.any():
                 covariance = white(np.ones(survey.channels))
             covariance = covariance * self.sigma**2 / variances_of(covariance).mean()
-        return self._holding(constant(survey), covariance)
+        return self._holding(constant(survey), covariance, veil)

@@ -5,11 +5,11 @@ import numpy as np
 
 from hdphmt_core import Array
 from hdphmt_plugins.noise.blocks import RADIUS, Blocks
-from hdphmt_plugins.noise.floor import FEWEST_BLOCKS, RINGS, floor_of
+from hdphmt_plugins.noise.floor import FEWEST_BLOCKS, NOTHING, RINGS, floor_of
 
-_BINS = 8  # of equal count, and as many again of equal width
+_BINS = 10  # of equal count, and as many again of equal width
 _FLAT_SHARE = 0.25  # of each bin's blocks
-_MEASURED_COEFFICIENTS = 30
+_MEASURED_COEFFICIENTS = 15
 _MODEL_ERROR = 0.05  # no real noise follows a law more closely
 # Texture that doubles the coefficients by which blocks are ranked adds up to this share to the
 # measured ones.
@@ -17,7 +17,8 @@ _TEXTURE_LEAK = 0.15
 # If a bin's next flattest blocks hold more, its flattest may hold this many times that excess.
 _UNEVEN_TEXTURE = 2.0
 _DARK_ERROR = 0.03  # of the median variance
-_CURVE_STIFFNESS = 25.0
+_QUIET_BIN = 0.1  # of a noisy bin's variance
+_CURVE_STIFFNESS = 12.0
 
 
 @attrs.frozen(eq=False)
@@ -31,12 +32,12 @@ class Levels:
 
     def misfit(self, fitted: Array) -> float:
         residuals = np.log(self.variances / fitted)
-        return float(np.sum(self._weights(fitted) * residuals**2))
+        return float(np.sum(self._wary()._weights(fitted) * residuals**2))
 
     def constant(self) -> Array:
-        fitted = np.full_like(self.variances, np.median(self.variances))
+        fitted, wary = np.full_like(self.variances, np.median(self.variances)), self._wary()
         for _ in range(10):
-            fitted[:] = np.exp(np.average(np.log(self.variances), weights=self._weights(fitted)))
+            fitted[:] = np.exp(np.average(np.log(self.variances), weights=wary._weights(fitted)))
         return fitted
 
     def line(self) -> tuple[float, float]:
@@ -45,9 +46,9 @@ class Levels:
         if not above.any():
             return 0.0, float(self.variances[0])
         design = np.stack([above / above[-1], np.ones_like(above)], axis=1)
-        fitted = self.variances
+        fitted, wary = self.variances, self._wary()
         for _ in range(15):
-            root = np.sqrt(self._weights(fitted) / (fitted * self.variances))
+            root = np.sqrt(wary._weights(fitted) / (fitted * self.variances))
             rise, darkest = np.linalg.lstsq(design * root[:, None], self.variances * root)[0]
             if rise <= 0:
                 return 0.0, float(self.constant()[0])
@@ -65,6 +66,11 @@ class Levels:
             fitted = np.exp(np.linalg.solve(system, weights * np.log(self.variances)))
         return fitted
 
+    def _wary(self) -> "Levels":
+        """Nearly noiseless bins may have a few photons a block, which biases their ranking."""
+        dark = _DARK_ERROR * np.median(self.variances) / self.variances
+        return attrs.evolve(self, errors=np.hypot(self.errors, dark))
+
     def _weights(self, fitted: Array) -> Array:
         """Texture can only raise a variance, and one wild bin must not decide the fit."""
         residuals = np.log(self.variances / fitted)
@@ -74,34 +80,47 @@ class Levels:
 
 def levels_of(blocks: Blocks, channel: int) -> Levels:
     energies, means = blocks.coefficients[channel] ** 2, blocks.means[channel]
-    floor = floor_of(blocks, energies).flat
-    overall = energies.mean(axis=0)
-    # Measure where the picture adds least to the floor, and rank by the other coefficients.
-    measured, typical = np.zeros(len(RADIUS), bool), np.ones(len(RADIUS))
-    for ring in sorted(RINGS, key=lambda ring: np.mean(overall[ring] / floor[ring])):
-        typical[ring] = floor[ring].mean()
-        if measured.sum() < _MEASURED_COEFFICIENTS:
-            measured |= ring
+    bins = _bins(means)
+    measured, typical = _telling_coefficients(blocks, energies, bins)
     ranked = ~measured & (RADIUS > 0)
     weights = np.stack([measured / measured.sum(), ranked / ranked.sum()], axis=1)
     level, activity = (energies @ (weights / typical[:, None])).T
     rank = activity + blocks.around(activity, activity) / 2
 
-    rows = []
-    for members in _bins(means):
+    rows, tiny = [], 1e-9 * level.mean() + NOTHING
+    for members in bins:
         count = max(int(_FLAT_SHARE * len(members)), FEWEST_BLOCKS // 2)
         order = members[np.argsort(rank[members], kind="stable")]
         flat, busier = order[:count], order[count : 2 * count]
-        variance = level[flat].mean() + 1e-9
+        variance = level[flat].mean() + tiny
         error = np.hypot(np.sqrt(4 / (count * measured.sum())), _MODEL_ERROR)
-        excess = np.median(level[busier]) / (np.median(level[flat]) + 1e-9)
+        excess = np.median(level[busier]) / (np.median(level[flat]) + tiny)
         rows.append((means[flat].mean(), variance, error, activity[flat].mean() / variance, excess))
     centres, variances, errors, busyness, excess = np.array(rows).T
     texture = _TEXTURE_LEAK * np.maximum(busyness / np.clip(busyness.min(), 0.8, 1.0) - 1, 0)
     texture += _UNEVEN_TEXTURE * np.maximum(excess / np.clip(excess.min(), 1.0, 1.2) - 1.05, 0)
-    # Nearly noiseless bins have a few photons a block, and their ranking is then biased.
-    errors = np.hypot(errors, _DARK_ERROR * np.median(variances) / variances)
     return Levels(centres, variances * typical[measured].mean(), errors, np.minimum(texture, 2))
+
+
+def _telling_coefficients(
+    blocks: Blocks, energies: Array, bins: list[Array]
+) -> tuple[Array, Array]:
+    """Those to which the picture adds least, and the relative size of the floor in all 64."""
+    fine, usual = energies[:, RADIUS >= 5].mean(axis=1), np.empty(len(blocks))
+    for members in bins:
+        usual[members] = np.median(fine[members]) + NOTHING
+    # The floor's shape must not be that of a black or white area with next to no noise.
+    noisy = usual >= _QUIET_BIN * np.quantile(usual, 0.8)
+    levelled = energies[noisy] / usual[noisy, None]
+    floor = floor_of(blocks.only(noisy), levelled).flat
+    added = levelled.mean(axis=0) / floor
+    measured, typical = np.zeros(len(RADIUS), bool), np.ones(len(RADIUS))
+    # Among equals, the higher frequencies: pictures add less there to the flattest blocks too.
+    for ring in sorted(RINGS, key=lambda ring: added[ring].mean() / RADIUS[ring].mean() ** 0.3):
+        typical[ring] = floor[ring].mean()
+        if measured.sum() < _MEASURED_COEFFICIENTS:
+            measured |= ring
+    return measured, typical
 
 
 def _bins(means: Array) -> list[Array]:

@@ -21,6 +21,7 @@ _MOST_LAGS = 32  # kept of a spectrum that is given
 class MeasuredNoise(NoiseModel):
     stabilisers: tuple[Stabiliser, ...] = attrs.field(default=(), repr=False, metadata=NOT_A_KEY)
     covariance: Array | None = fitted()
+    veil: Array | None = fitted()  # see `Spectrum`
 
     @abstractmethod
     def measured(self, survey: Survey) -> Self:
@@ -37,11 +38,13 @@ class MeasuredNoise(NoiseModel):
         return self
 
     def autocovariance(self, channels: int) -> Array:
-        if self.covariance is None:
-            raise InputError("This noise model has not been estimated from a picture yet.")
-        if len(self.covariance) == channels:
-            return self.covariance
-        return np.asarray(np.eye(channels)[..., None, None] * self.covariance)
+        covariance = self._estimated().copy()
+        if self.veil is not None:
+            row, column = np.array(covariance.shape[2:]) // 2
+            covariance[..., row, column] += self.veil * np.outer(*2 * [self.channel_sigmas])
+        if len(covariance) == channels:
+            return covariance
+        return np.asarray(np.eye(channels)[..., None, None] * covariance)
 
     def stabilise(self, pixels: Array) -> Array:
         if all(one.is_identity for one in self.stabilisers):
@@ -60,7 +63,7 @@ class MeasuredNoise(NoiseModel):
     @property
     def correlation(self) -> float:
         """Between the noise of neighbouring pixels, averaged over both directions and channels."""
-        own = np.pad(np.trace(self.autocovariance(len(self.stabilisers))), 1)
+        own = np.pad(np.trace(self._estimated()), 1)
         row, column = np.array(own.shape) // 2
         beside = (own[row + 1, column] + own[row, column + 1]) / 2
         return float(beside / own[row, column]) if own[row, column] else 0.0
@@ -75,18 +78,26 @@ class MeasuredNoise(NoiseModel):
 
     def scaled(self, factor: float) -> Self:
         """The same noise with its variance multiplied by `factor`."""
-        covariance = factor * self.autocovariance(len(self.stabilisers))
-        return self._holding(self.stabilisers, covariance)
+        return self._holding(self.stabilisers, factor * self._estimated(), self.veil)
+
+    def _estimated(self) -> Array:
+        if self.covariance is None:
+            raise InputError("This noise model has not been estimated from a picture yet.")
+        return self.covariance
 
     def _of(self, channel: int) -> Stabiliser:
         return self.stabilisers[channel % len(self.stabilisers)]
 
-    def _holding(self, stabilisers: Sequence[Stabiliser], covariance: Array) -> Self:
+    def _holding(
+        self, stabilisers: Sequence[Stabiliser], covariance: Array, veil: Array | None = None
+    ) -> Self:
         """The complete model. The stabilisers give the variance's shape, `covariance` its size."""
         variances = variances_of(covariance)
         resized = tuple(map(_resized, stabilisers, variances))
         sigma = math.sqrt(variances.mean())
-        return attrs.evolve(self, sigma=sigma, stabilisers=resized, covariance=covariance)
+        return attrs.evolve(
+            self, sigma=sigma, stabilisers=resized, covariance=covariance, veil=veil
+        )
 
 
 def checked_spectrum(spectrum: Any) -> Array | None:
@@ -126,13 +137,16 @@ def covariance_of(
     given: Array | None,
     found: Spectrum | None,
     or_white: bool = False,
-) -> Array:
+) -> tuple[Array, Array | None]:
+    """The autocovariance and the veil: of the spectrum that is given, or else of the one found."""
     if given is not None:
-        return np.asarray(np.eye(survey.channels)[..., None, None] * _from_spectrum(given))
+        return np.eye(survey.channels)[..., None, None] * _from_spectrum(given), None
     if not survey.is_large_enough:
-        return white(survey.white_variances)
+        return white(survey.white_variances), None
     found = found or survey.spectrum(stabilisers)
-    return white(found.white_variances) if or_white and found.is_white else found.autocovariance
+    if or_white and found.is_white:
+        return white(found.white_variances), None
+    return found.autocovariance, found.veil
 
 
 def _from_spectrum(power: Array) -> Array:

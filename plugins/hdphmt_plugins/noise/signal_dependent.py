@@ -60,8 +60,7 @@ class PoissonGaussianNoise(MeasuredNoise):
 
     def measured(self, survey: Survey, found: Spectrum | None = None) -> Self:
         stabilisers = linear(survey) if self.gain is None else self._given(survey)
-        covariance = self._stabilised_covariance(survey, stabilisers, found)
-        return self._holding(stabilisers, covariance)
+        return self._holding(stabilisers, *self._stabilised_covariance(survey, stabilisers, found))
 
     def summary(self) -> str:
         line = {"gain": self.gain, "offset": self.offset, "read sigma": self.read_sigma}
@@ -69,8 +68,8 @@ class PoissonGaussianNoise(MeasuredNoise):
 
     def _stabilised_covariance(
         self, survey: Survey, stabilisers: Sequence[Stabiliser], found: Spectrum | None
-    ) -> Array:
-        return white(np.array([one.sigma**2 for one in stabilisers]))
+    ) -> tuple[Array, Array | None]:
+        return white(np.array([one.sigma**2 for one in stabilisers])), None
 
     def _given(self, survey: Survey) -> list[Stabiliser]:
         settings = (
@@ -82,8 +81,10 @@ class PoissonGaussianNoise(MeasuredNoise):
             for channel, (gain, offset, read_sigma) in enumerate(zip(*settings, strict=True))
         ]
 
-    def _holding(self, stabilisers: Sequence[Stabiliser], covariance: Array) -> Self:
-        model = super()._holding(stabilisers, covariance)
+    def _holding(
+        self, stabilisers: Sequence[Stabiliser], covariance: Array, veil: Array | None = None
+    ) -> Self:
+        model = super()._holding(stabilisers, covariance, veil)
         gains = np.array([one.gain for one in model.stabilisers])
         if self.gain is not None and np.allclose(gains, self.gain, atol=0):
             return attrs.evolve(model, offset=self.offset or 0.0, read_sigma=self.read_sigma or 0.0)
@@ -111,17 +112,17 @@ class CorrelatedPoissonGaussianNoise(PoissonGaussianNoise):
 
     def _stabilised_covariance(
         self, survey: Survey, stabilisers: Sequence[Stabiliser], found: Spectrum | None
-    ) -> Array:
-        covariance = covariance_of(survey, stabilisers, self.spectrum, found)
+    ) -> tuple[Array, Array | None]:
+        covariance, veil = covariance_of(survey, stabilisers, self.spectrum, found)
         if self.gain is not None:
             wanted = np.array([one.sigma**2 for one in stabilisers])
         elif self.spectrum is not None:
-            wanted = variances_of(covariance_of(survey, stabilisers, None, found))
+            wanted = variances_of(covariance_of(survey, stabilisers, None, found)[0])
         else:
-            return covariance
+            return covariance, veil
         variances = variances_of(covariance)
         factors = np.sqrt(wanted / np.where(variances > 0, variances, np.inf))
-        return np.asarray(covariance * np.outer(factors, factors)[..., None, None])
+        return covariance * np.outer(factors, factors)[..., None, None], veil
 
 
 @attrs.frozen(kw_only=True, eq=False)
@@ -133,7 +134,7 @@ class CameraNoise(MeasuredNoise):
     def measured(self, survey: Survey, found: Spectrum | None = None) -> Self:
         stabilisers = curved(survey)
         return self._holding(
-            stabilisers, covariance_of(survey, stabilisers, None, found, or_white=True)
+            stabilisers, *covariance_of(survey, stabilisers, None, found, or_white=True)
         )
 
 

@@ -12,7 +12,8 @@ from hdphmt_core import Array, storable
 UNCLIPPED = (-math.inf, math.inf)
 _TABLE_SIZE = 400
 _BIAS_WINDOW = 25  # pixels, applied twice
-_BIAS_FADE = 0.005  # the correction fades out above about 1 / this many photons
+_DIM_PHOTONS = 6.0  # brighter pixels count less and less in it
+_BIAS_FADE = 0.002  # and with less weight than this, the correction fades out
 _GAUSSIAN_COUNT = 60  # photons, above which Poisson noise is taken for Gaussian
 _NODES = np.linspace(-5, 5, 161)
 _NODE_WEIGHTS = np.exp(-(_NODES**2) / 2) / np.exp(-(_NODES**2) / 2).sum()
@@ -80,7 +81,7 @@ class Stabiliser:
         nearby = ndimage.uniform_filter(values, 3)
         variances = self.variance_at(nearby)
         brightest = self.variance_at(ndimage.maximum_filter(nearby, 5))
-        weights = self.gain**2 / (brightest + self.gain**2)
+        weights = 1 / (1 + (brightest / (_DIM_PHOTONS * self.gain**2)) ** 2)
         reach = 2.5 * np.sqrt(variances)
         weights *= (nearby - reach > self.limits[0]) & (nearby + reach < self.limits[1])
 

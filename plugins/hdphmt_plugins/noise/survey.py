@@ -10,7 +10,8 @@ from hdphmt_core import Array
 from hdphmt_plugins.noise.blocks import Blocks, blocks_of, halved
 from hdphmt_plugins.noise.floor import floor_of, white_variance
 from hdphmt_plugins.noise.levels import Levels, levels_of
-from hdphmt_plugins.noise.spectrum import SCALES, Spectrum, spectrum_of
+from hdphmt_plugins.noise.separation import SCALES
+from hdphmt_plugins.noise.spectrum import Spectrum, spectrum_of
 from hdphmt_plugins.noise.stabiliser import Stabiliser, clipping_limits
 
 _ENOUGH_BLOCKS = 30  # about 28 x 28 pixels

@@ -6,9 +6,11 @@ from hdphmt_core import Array
 
 # A mask is connected, of one value, at least 3 pixels thick and this large.
 SMALLEST_MASK = 256
-# Photon counts have wide runs of zeros too, but then zeros are common around them as well.
+# Photon counts have wide runs of zeros too, but then zeros are common around the run, or it is
+# specked with other values. Of such a run, only squares too large for chance are a mask.
 _MOST_ALIKE_AROUND = 0.4
-_CERTAIN_SIDE = 32  # a square of one value that chance does not produce
+_MOST_SPECKS = 0.005
+_CERTAIN_SIDE = 32
 
 
 def holes_in(plane: Array) -> Array:
@@ -54,13 +56,14 @@ def _grown(centres: Array, pixels: Array) -> Array:
     region = ndimage.maximum_filter(centres, 3)
     around = ndimage.maximum_filter(centres, 9) & ~ndimage.maximum_filter(centres, 5)
     alike_around = alike[around].mean() if around.any() else 0.0
-    if alike_around < _MOST_ALIKE_AROUND / 2:
+    specks = ndimage.minimum_filter(ndimage.maximum_filter(centres, 7), 5) & ~alike
+    if alike_around > _MOST_ALIKE_AROUND or specks.sum() > _MOST_SPECKS * region.sum():
+        squares = ndimage.minimum_filter(region, _CERTAIN_SIDE + 1)
+        region = ndimage.maximum_filter(squares, _CERTAIN_SIDE + 1)
+    elif alike_around < _MOST_ALIKE_AROUND / 2:
         # Thin corners belong to the mask too, unless its value is common in the data.
         pieces, _ = ndimage.label(alike)
         region = pieces == pieces[row, column]
-    elif alike_around >= _MOST_ALIKE_AROUND:
-        squares = ndimage.minimum_filter(region, _CERTAIN_SIDE + 1)
-        region = ndimage.maximum_filter(squares, _CERTAIN_SIDE + 1)
     return np.asarray(region & (np.count_nonzero(region) >= SMALLEST_MASK))
 
 
