@@ -11,6 +11,7 @@ import attrs
 import numpy as np
 
 from hdphmt_core import (
+    CONCENTRATION_SHAPE,
     Array,
     Dataset,
     Draw,
@@ -27,7 +28,6 @@ from hdphmt_core import (
     sample_dirichlet,
     simulate_states,
 )
-from hdphmt_core.hdp import CONCENTRATION_SHAPE
 
 # With 40 chains and some 30 scores, a correct sampler passes this in all but 1 run in 2,000.
 MOST_STANDARD_ERRORS = 4.8
@@ -103,7 +103,7 @@ class _Model:
             state = sampler.init(problem, rng, sample.draw) if state is None else state
             state = sampler.step(problem, state, rng)[0]
             draw = sampler.draw(problem, state, rng)
-            states = getattr(sampler, "assignments", lambda *_: None)(problem, state)
+            states = sampler.assignments(problem, state)
             if states is None:
                 states, state = self._posterior_states(problem, draw, rng), None
             yield _Sample(draw, states, sample.values)
@@ -182,6 +182,7 @@ def geweke_test(
     Returns how far each statistic is from its prior, in standard errors.
     """
     emission, rng = emission.bind(values), np.random.default_rng(random_state)
+    sampler = attrs.evolve(sampler, burn_in=0)  # what it does while burning in need not be exact
     sampler.check(emission, noisy=noise is not None)
     model = _Model(
         sampler, emission, forest, noise, missing, n_states or sampler.max_states, values[:0]

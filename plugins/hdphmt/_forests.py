@@ -1,0 +1,81 @@
+"""From a user's arrays to observations on a forest."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hdphmt_core import Array, Forest, InputError
+
+# Each direction has a transition matrix of its own.
+MOST_DIRECTIONS = 256
+
+
+def as_values(X: ArrayLike) -> Array:
+    """(N, D) floats with NaN for what is missing or masked. A flat list is one column."""
+    try:
+        if np.iscomplexobj(X):
+            raise TypeError("it is complex")
+        values: Array = np.ma.filled(np.ma.asarray(X, float), np.nan)
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"X must be one array of numbers, (rows, columns): {error}. Join several sequences "
+            "end to end, and give their `lengths`."
+        ) from error
+    if values.ndim not in (1, 2) or values.size == 0:
+        raise InputError(f"X must have the shape (rows, columns), not {values.shape}.")
+    values = np.asarray(values).reshape(len(values), -1)
+    for row, column in np.argwhere(np.isinf(values))[:1]:
+        raise InputError(f"X is infinite at row {row}, column {column}. Mark a gap with NaN.")
+    return values
+
+
+def as_forest(
+    n_rows: int | None,
+    lengths: ArrayLike | None,
+    parents: ArrayLike | None,
+    directions: ArrayLike | None,
+) -> Forest:
+    """Chains of `lengths`, the forest of `parents`, or else one chain of `n_rows`."""
+    if lengths is not None and parents is not None:
+        raise InputError("give `lengths` for sequences or `parents` for trees, not both.")
+    if parents is not None:
+        parent = _whole_numbers(parents, "parents")
+        if n_rows not in (None, len(parent)):
+            raise InputError(f"X has {n_rows} rows, but there are {len(parent)} parents.")
+    elif lengths is None and n_rows is None:
+        raise InputError("give `lengths` for sequences or `parents` for trees.")
+    else:
+        sizes = _whole_numbers(n_rows if lengths is None else lengths, "lengths")
+        if sizes.min() < 1:
+            raise InputError(f"lengths must be at least 1, not {sizes.min()}.")
+        if n_rows not in (None, sizes.sum()):
+            raise InputError(f"X has {n_rows} rows, but the lengths add up to {sizes.sum()}.")
+        parent = np.arange(sizes.sum()) - 1
+        parent[np.cumsum(sizes) - sizes] = -1
+    if directions is None:
+        return Forest(parent, np.zeros_like(parent))
+    label = _whole_numbers(directions, "directions")
+    if len(label) != len(parent):
+        raise InputError(f"there are {len(parent)} rows, but {len(label)} directions.")
+    label[parent < 0] = 0
+    for row in np.flatnonzero((label < 0) | (label >= MOST_DIRECTIONS))[:1]:
+        raise InputError(
+            f"directions must be from 0 to {MOST_DIRECTIONS - 1}, but row {row} has {label[row]}."
+        )
+    return Forest(parent, label)
+
+
+def _whole_numbers(given: Any, name: str) -> Array:
+    try:
+        numbers = np.array(given, float, ndmin=1)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must be a list of whole numbers: {error}.") from error
+    if numbers.ndim != 1 or numbers.size == 0:
+        raise InputError(f"{name} must be a flat list of whole numbers, not {numbers.shape}.")
+    for row in np.flatnonzero((numbers != np.floor(numbers)) | (np.abs(numbers) > 2**53))[:1]:
+        remedy = " Mark a root with -1." if name == "parents" else ""
+        raise InputError(
+            f"{name} must be whole numbers, but entry {row} is {numbers[row]}.{remedy}"
+        )
+    return numbers.astype(np.int64)

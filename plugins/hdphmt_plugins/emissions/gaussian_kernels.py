@@ -1,0 +1,68 @@
+"""Kernels of the Gaussian with a mean: its density on incomplete rows, and its predictive.
+
+A state's predictive row holds the number of values that its mean is worth, that mean, and then the
+row that `student` keeps for the deviations from it.
+"""
+
+import math
+
+import numpy as np
+
+from hdphmt_core import Array, compiled
+from hdphmt_plugins.emissions.student import HEAD, student_update
+
+_update_deviations = student_update.kernel  # type: ignore[attr-defined]
+
+
+@compiled
+def observed_log_density(values: Array, observed: Array, mean: Array, covariance: Array) -> Array:
+    """log N(the `observed` (n, D) entries of each value; mean[k], covariance[k]), (n, K)."""
+    n_values, dimension = values.shape
+    densities = np.empty((n_values, len(mean)))
+    root, whitened = np.empty((dimension, dimension)), np.empty(dimension)
+    for node in range(n_values):
+        seen = np.flatnonzero(observed[node])
+        for state in range(len(mean)):
+            total = len(seen) * math.log(2 * math.pi)
+            for row in range(len(seen)):  # Cholesky's factor and its solve, a row at a time
+                deviation = values[node, seen[row]] - mean[state, seen[row]]
+                for column in range(row + 1):
+                    entry = covariance[state, seen[row], seen[column]]
+                    for earlier in range(column):
+                        entry -= root[row, earlier] * root[column, earlier]
+                    if column < row:
+                        root[row, column] = entry / root[column, column]
+                        deviation -= root[row, column] * whitened[column]
+                    else:
+                        root[row, row] = math.sqrt(entry)
+                        total += math.log(entry)
+                whitened[row] = deviation / root[row, row]
+                total += whitened[row] ** 2
+            densities[node, state] = -total / 2
+    return densities
+
+
+@compiled
+def shifted_student_update(row: Array, value: Array, sign: float) -> None:
+    dimension, strength = len(value), row[0]
+    deviation = value - row[1 : 1 + dimension]
+    row[0] += sign
+    for column in range(dimension):
+        row[1 + column] += sign * deviation[column] / row[0]
+    _update_deviations(row[1 + dimension :], deviation * math.sqrt(strength / row[0]), sign)
+
+
+@compiled
+def shifted_student_log_predictive(rows: Array, value: Array, out: Array) -> None:
+    dimension = len(value)
+    degrees, peak, inverse = 1 + dimension, 3 + dimension, 1 + dimension + HEAD
+    for state in range(len(rows)):
+        distance, shrink = 0.0, rows[state, 0] / (rows[state, 0] + 1)
+        for first in range(dimension):
+            solved = 0.0
+            for second in range(dimension):
+                weight = rows[state, inverse + first * dimension + second]
+                solved += weight * (value[second] - rows[state, 1 + second])
+            distance += solved * (value[first] - rows[state, 1 + first])
+        tail = (rows[state, degrees] + 1) * math.log1p(shrink * distance)
+        out[state] = rows[state, peak] + (dimension * math.log(shrink) - tail) / 2

@@ -1,0 +1,196 @@
+"""Metropolis-Hastings moves that split one state in two, or merge two into one.
+
+Gibbs steps alone almost never create a state or empty a large one. These moves act on the nodes'
+states and the global weights, with the transitions and the emission's parameters integrated out.
+"""
+
+import math
+
+import attrs
+import numpy as np
+from scipy.special import betaln, gammaln, softmax, xlogy
+
+from hdphmt_core import (
+    Array,
+    ConjugateEmission,
+    Counts,
+    Dataset,
+    Franchise,
+    Rng,
+    sample_dirichlet,
+    stack_rows,
+)
+from hdphmt_plugins.samplers.allocation import Links, allocate
+from hdphmt_plugins.samplers.sticky import staying
+
+# Most merges are refused at a glance, while a split deals all of a state's nodes.
+SPLIT_SHARE = 0.2
+# The beta distribution by which a split shares out the state's weight.
+SPLIT_WEIGHTS = np.ones(2)
+# How strongly a merge prefers a partner whose values are alike.
+PARTNER_SHARPNESS = 4.0
+# Past this loss, in units of the pair's entropy, all partners are equally unlikely.
+HOPELESS_LOSS = 2.5
+
+
+@attrs.frozen(eq=False)
+class Assignment:
+    """Each node's state (N,), the `counts` that follow, and the global `weights` (K,)."""
+
+    states: Array
+    counts: Counts
+    weights: Array
+
+
+class Moves:
+    """The moves on `values` (N, D), which like all states are in the order of the batches.
+
+    The probability of a split's deal enters the acceptance ratio to the power `exactness`. Below 1,
+    merges are too easy, and the moves do not keep the posterior.
+    """
+
+    def __init__(
+        self,
+        data: Dataset,
+        emission: ConjugateEmission,
+        values: Array,
+        franchise: Franchise,
+        stickiness: float,
+        exactness: float,
+    ) -> None:
+        self.links, self.emission, self.values = Links.of(data), emission, values
+        self.alpha, self.stickiness, self.exactness = franchise.alpha, stickiness, exactness
+        self.weight_prior = franchise.gamma / len(franchise.state_weights)
+
+    def attempt(self, current: Assignment, rng: Rng) -> Assignment:
+        """Propose a split or a merge, and return the assignment after it is accepted or refused."""
+        move = self._split if rng.random() < SPLIT_SHARE else self._merge
+        return move(current, rng) or current
+
+    def _split(self, merged: Assignment, rng: Rng) -> Assignment | None:
+        anchor = int(rng.integers(len(merged.states)))
+        state, empty = merged.states[anchor], np.flatnonzero(merged.counts.occupancy == 0)
+        others = np.flatnonzero(merged.states == state)
+        if len(others) < 2 or len(empty) == 0:
+            return None
+        pair = np.array([state, rng.choice(empty)])
+        anchors = np.array([anchor, rng.choice(others[others != anchor])])
+        undealt = attrs.evolve(merged, weights=_reshared(merged.weights, pair, SPLIT_WEIGHTS, rng))
+        states, log_deal = self._deal(undealt, pair, anchors, rng.random(len(merged.states)))
+        split = Assignment(states, self._recount(merged.counts, states, pair), undealt.weights)
+        log_ratio = self._log_odds(split, merged, pair) - self.exactness * log_deal
+        return split if log_ratio > -rng.standard_exponential() else None
+
+    def _merge(self, split: Assignment, rng: Rng) -> Assignment | None:
+        occupied = np.flatnonzero(split.counts.occupancy)
+        if len(occupied) < 2:
+            return None
+        kept = rng.choice(occupied)
+        partners = self._partners(split, kept)
+        pair = np.array([kept, rng.choice(len(partners), p=partners)])
+        counts = _pooled(split.counts, pair)
+        weights = _reshared(split.weights, pair, self._merged_weights(counts, pair), rng)
+        merged = Assignment(np.where(split.states == pair[1], kept, split.states), counts, weights)
+        # The move is accepted if dealing the nodes as they are now is at least this likely.
+        least = self._log_odds(split, merged, pair, partners) - rng.standard_exponential()
+        if not least <= 0:
+            return None
+        least /= self.exactness
+        anchors = np.array([rng.choice(np.flatnonzero(split.states == state)) for state in pair])
+        return merged if self._deal(split, pair, anchors, None, least)[1] >= least else None
+
+    def _log_odds(
+        self, split: Assignment, merged: Assignment, pair: Array, partners: Array | None = None
+    ) -> float:
+        """The log of a split's acceptance ratio, but for the probability of its deal."""
+        sizes, n_nodes = split.counts.occupancy.astype(float), len(split.states)
+        partner = (self._partners(split, pair[0]) if partners is None else partners)[pair[1]]
+        n_occupied = np.count_nonzero(sizes)
+        to_merge = (1 - SPLIT_SHARE) * partner / (n_occupied * sizes[pair].prod())
+        to_split = SPLIT_SHARE / (n_nodes * (sizes[pair].sum() - 1) * (len(sizes) - n_occupied + 1))
+        statistics = np.concatenate([split.counts.statistics[pair], merged.counts.statistics[pair]])
+        values = self.emission.log_marginal(statistics) @ [1, 1, -1, -1]
+        return (
+            float(values + math.log(to_merge / to_split))
+            + self._score(split, pair, SPLIT_WEIGHTS)
+            - self._score(merged, pair, self._merged_weights(merged.counts, pair))
+        )
+
+    def _score(self, assignment: Assignment, pair: Array, proposal: Array) -> float:
+        """log p(states, weights), less the log density of the pair's shares under Beta(proposal)."""
+        weights, customers = assignment.weights, stack_rows(assignment.counts)
+        prior = self._pseudo_counts(assignment)
+        used, masses = customers > 0, prior.sum(axis=1)
+        cells = gammaln(prior[used] + customers[used]) - gammaln(prior[used])
+        rows = gammaln(masses + customers.sum(axis=1)) - gammaln(masses)
+        shares = (self.weight_prior - proposal) @ np.log(weights[pair] / weights[pair].sum())
+        return float(cells.sum() - rows.sum() + shares + betaln(*proposal))
+
+    def _merged_weights(self, counts: Counts, pair: Array) -> Array:
+        """Nearly the shares' posterior: each row that leads to a state has a table or more."""
+        leading = np.count_nonzero(counts.root[:, pair[0]])
+        leading += np.count_nonzero(counts.child[..., pair[0]])
+        return np.array([leading, 0]) + self.weight_prior
+
+    def _partners(self, assignment: Assignment, state: int) -> Array:
+        """The probability (K,) that each other state is offered to `state`.
+
+        Cutting one state's values in two gains at most the entropy of the cut, so a merge that
+        loses much more than that joins two true states.
+        """
+        statistics, sizes = assignment.counts.statistics, assignment.counts.occupancy
+        others = np.flatnonzero((sizes > 0) & (np.arange(len(sizes)) != state))
+        own, theirs = statistics[[state]], statistics[others]
+        marginals = self.emission.log_marginal(np.concatenate([theirs, theirs + own, own]))
+        apart, joined = marginals[:-1].reshape(2, -1)
+        both = sizes[others] + sizes[state]
+        entropy = xlogy(both, both) - sum(xlogy(n, n) for n in (sizes[others], sizes[state]))
+        loss = np.clip((apart + marginals[-1] - joined) / entropy, 0, HOPELESS_LOSS)
+        probabilities = np.zeros(len(sizes))
+        probabilities[others] = softmax(-PARTNER_SHARPNESS * loss)
+        return probabilities
+
+    def _pseudo_counts(self, assignment: Assignment) -> Array:
+        kappa = stack_rows(staying(assignment.counts, self.stickiness))
+        return self.alpha * assignment.weights + kappa
+
+    def _deal(
+        self,
+        assignment: Assignment,
+        pair: Array,
+        anchors: Array,
+        uniforms: Array | None,
+        least: float = -math.inf,
+    ) -> tuple[Array, float]:
+        prior = self._pseudo_counts(assignment)
+        nodes = self.emission, self.values, self.links, assignment.states
+        return allocate(*nodes, pair, anchors, prior, len(assignment.counts.root), uniforms, least)
+
+    def _recount(self, old: Counts, states: Array, pair: Array) -> Counts:
+        parent, label = self.links.parent, self.links.label
+        is_root, members = parent < 0, np.flatnonzero((states == pair[0]) | (states == pair[1]))
+        root = _histogram((label[is_root], states[is_root]), old.root.shape)
+        edges = label[~is_root], states[parent[~is_root]], states[~is_root]
+        statistics, sides = old.statistics.copy(), (states[members] == pair[1]).astype(np.int64)
+        statistics[pair] = self.emission.hard_statistics(self.values[members], sides, 2)
+        return Counts(root, _histogram(edges, old.child.shape), statistics)
+
+
+def _histogram(indices: tuple[Array, ...], shape: tuple[int, ...]) -> Array:
+    cells = np.ravel_multi_index(indices, shape) if len(indices[0]) else indices[0]
+    return np.bincount(cells, minlength=math.prod(shape)).reshape(shape)
+
+
+def _pooled(counts: Counts, pair: Array) -> Counts:
+    """The counts once the second state's nodes have joined the first."""
+    root, child, statistics = counts.root.copy(), counts.child.copy(), counts.statistics.copy()
+    for by_state in root.T, child.T, child.swapaxes(0, 1), statistics:
+        by_state[pair[0]] += by_state[pair[1]]
+        by_state[pair[1]] = 0
+    return Counts(root, child, statistics)
+
+
+def _reshared(weights: Array, pair: Array, proposal: Array, rng: Rng) -> Array:
+    reshared = weights.copy()
+    reshared[pair] = weights[pair].sum() * sample_dirichlet(proposal, rng)
+    return reshared
