@@ -72,37 +72,29 @@ def filter_groups(
     pilot: Array,
     members: Array,
     window: Array,
-    precisions: Array,
+    precision: Array,
     mean_gains: Array,
     leak: float,
     ridge: float,
 ) -> Array:
     """Fit a Gaussian to each group, and add up its members' posterior means (journal eq. 54)."""
-    channels, side = len(noisy), len(window)
-    area = side * side
-    precision = np.eye(channels * area)
-    for channel, block in enumerate(precisions):
-        within = slice(channel * area, (channel + 1) * area)
-        precision[within, within] = block[:area, :area]
+    side, area = len(window), window.size
+    precision = precision[:area, :area].astype(float) if len(precision) else np.eye(area)
     noise = np.linalg.inv(precision)
-    sums = np.zeros((channels + 1, *noisy.shape[1:]))
+    sums = np.zeros((2, *noisy.shape))
     for corners, gain in zip(members, mean_gains, strict=True):
         places = [(slice(y, y + side), slice(x, x + side)) for y, x in corners]
-        seen, guessed = (
-            np.array([image[:, *place].ravel() for place in places], float)
-            for image in (noisy, pilot)
-        )
+        seen = np.array([noisy[place].ravel() for place in places], float)
+        guessed = np.array([pilot[place].ravel() for place in places], float)
         mean = (guessed + gain * (seen - guessed)).mean(axis=0)
         basis = guessed + leak * (seen - guessed)
         basis -= basis.mean(axis=0)
         covariance = basis.T @ basis / ridge
         estimates = mean + (seen - mean) @ np.linalg.solve(covariance + noise, covariance)
         # A group counts for less the more directions it lets through.
-        pivots = (
-            np.diag(np.linalg.cholesky(basis @ precision @ basis.T + ridge * np.eye(GROUP))) ** 2
-        )
-        weight = window / (1 + (1 - ridge / pivots).sum())
+        root = np.linalg.cholesky(basis @ precision @ basis.T + ridge * np.eye(GROUP))
+        weight = window / (1 + (1 - ridge / np.diag(root) ** 2).sum())
         for place, estimate in zip(places, estimates, strict=True):
-            sums[:channels, *place] += weight * estimate.reshape(channels, side, side)
-            sums[channels, *place] += weight
+            sums[0][place] += weight * estimate.reshape(side, side)
+            sums[1][place] += weight
     return sums.astype(np.float32)

@@ -1,5 +1,7 @@
 """Turn a picture's channels into components whose noise, and whose detail, are uncorrelated."""
 
+from collections.abc import Callable
+
 import attrs
 import numpy as np
 
@@ -12,10 +14,17 @@ REACH = 4000.0
 LEAST_NOISE_SHARE = 1e-4
 # Detail is measured between means of blocks this wide, where there is little noise.
 BLOCK = 4
+# Channels whose detail correlates by less are denoised apart: mixing them would crowd each
+# component with the edges of all.
+RELATED_CORRELATION = 0.6
 # A component is scaled by its contrast, relative to a channel's, to this power and within these
 # limits, so that one prior for grey photographs fits faint colour differences too.
 CONTRAST_POWER = 1.0
-CONTRAST_LIMITS = (0.2, 4.0)
+CONTRAST_LIMITS = (0.12, 4.0)
+# Three channels whose noises correlate by more than this are taken to come from a camera, which
+# treats luma and colour differences apart. Its noise is nearly independent along these axes.
+SHARED_CORRELATION = 0.15
+CAMERA_AXES = np.array([[0.3, 0.59, 0.11], [1.77, 0, -1.77], [1.02, -2.04, 1.02]])
 
 
 @attrs.frozen(eq=False)
@@ -56,26 +65,61 @@ class Components:
         )
 
 
+def by_related_channels(
+    picture: NoisyPicture, denoise: Callable[[NoisyPicture, Array], Estimate]
+) -> Estimate:
+    """Apply `denoise` to each set of channels that show one scene, with the channels' numbers."""
+    mean, variance = np.empty((2, *picture.pixels.shape))
+    for chosen in _related_channels(picture):
+        part = NoisyPicture(picture.pixels[chosen], picture.autocovariance[np.ix_(chosen, chosen)])
+        found = denoise(part, chosen)
+        mean[chosen], variance[chosen] = found.mean, found.variance
+    return Estimate(mean, variance)
+
+
+def _related_channels(picture: NoisyPicture) -> list[Array]:
+    count, noise = len(picture.pixels), picture.autocovariance
+    if count == 1 or _is_shared(noise):
+        return [np.arange(count)]
+    detail = _detail_covariance(picture.pixels, noise)
+    # Detail far under the noise is too poorly measured to relate anything.
+    deviations = np.sqrt(np.maximum(np.diag(detail), np.diag(zero_lag(noise)) / 200))
+    linked = np.abs(detail) > RELATED_CORRELATION * np.outer(deviations, deviations)
+    reached = np.linalg.matrix_power(linked | np.eye(count, dtype=bool), count)
+    return [np.flatnonzero(row) for row in np.unique(reached, axis=0)]
+
+
 def zero_lag(autocovariance: Array) -> Array:
     return autocovariance[..., autocovariance.shape[-2] // 2, autocovariance.shape[-1] // 2]
 
 
 def _analysis(pixels: Array, autocovariance: Array) -> Array:
-    """Whiten the noise across channels, then turn to the principal axes of the detail."""
-    variances, axes = np.linalg.eigh(zero_lag(autocovariance))
-    if variances[-1] <= 0:
+    """The principal axes of the detail, once each channel is in units of its noise."""
+    variances = np.diag(zero_lag(autocovariance))
+    if variances.max() <= 0:
         return np.eye(len(pixels))
-    variances = np.maximum(variances, LEAST_NOISE_SHARE * variances[-1])
-    whitening = (axes / np.sqrt(variances)).T
+    if len(pixels) == len(CAMERA_AXES) and _is_shared(autocovariance):
+        return CAMERA_AXES
+    scales = np.maximum(variances, LEAST_NOISE_SHARE * variances.max()) ** -0.5
     detail = _detail_covariance(pixels, autocovariance)
-    strengths, axes = np.linalg.eigh(whitening @ detail @ whitening.T)
-    analysis = (axes.T @ whitening)[::-1]
+    analysis = np.linalg.eigh(detail * np.outer(scales, scales))[1].T[::-1] * scales
     analysis /= np.linalg.norm(analysis, axis=1, keepdims=True)
     strengths = np.maximum(np.einsum("ia,ab,ib->i", analysis, detail, analysis), 0)
     typical = strengths.mean()
     contrasts = np.sqrt(strengths / typical) if typical > 0 else np.ones(len(pixels))
     scaled: Array = analysis / np.clip(contrasts**CONTRAST_POWER, *CONTRAST_LIMITS)[:, None]
     return scaled
+
+
+def _is_shared(autocovariance: Array) -> bool:
+    """Whether all channels' noises go together, overall or at the highest frequency."""
+    checkerboard = (-1.0) ** np.indices(autocovariance.shape[2:]).sum(axis=0)
+    checkerboard *= zero_lag(checkerboard)
+    for covariance in (zero_lag(autocovariance), (autocovariance * checkerboard).sum(axis=(2, 3))):
+        deviations = np.sqrt(np.abs(np.diag(covariance)))
+        if (covariance > SHARED_CORRELATION * np.outer(deviations, deviations)).all():
+            return True
+    return False
 
 
 def _detail_covariance(pixels: Array, autocovariance: Array) -> Array:

@@ -25,7 +25,7 @@ from hdphmt_plugins.patches.tree_kernels import add_patches
 
 # A component hears this share of the other components' log evidence about a patch's state, and
 # at most this many nats of it, since an edge in one need not be in the others.
-SHARED_EVIDENCE = 0.2
+SHARED_EVIDENCE = 0.4
 MOST_SHARED_NATS = 4.0
 # Components are denoised this many at a time, which bounds the memory that the filters take.
 COMPONENTS_AT_ONCE = 4

@@ -11,11 +11,11 @@ from hdphmt_plugins.patches.pyramid import halve
 FUSION_WIDTHS = (0.6, 1.3, 3.0)
 
 
-def blur(plane: Array, width: float) -> Array:
-    """A Gaussian blur with mirrored borders, which is its own adjoint."""
+def blur(planes: Array, width: float) -> Array:
+    """A Gaussian blur of the last two axes with mirrored borders, which is its own adjoint."""
     from scipy.ndimage import gaussian_filter
 
-    blurred: Array = gaussian_filter(plane, width, truncate=3.0)
+    blurred: Array = gaussian_filter(planes, width, truncate=3.0, axes=(-2, -1))
     return blurred
 
 

@@ -89,72 +89,56 @@ def filter_groups(
     pilot: Array,
     members: Array,
     window: Array,
-    precisions: Array,
+    precision: Array,
     mean_gains: Array,
     leak: float,
     ridge: float,
 ) -> Array:
-    """Wiener-filter each group of `noisy` (C, H, W) with a Gaussian fitted to it in `pilot`.
+    """Wiener-filter each group of `noisy` (H, W) with a Gaussian fitted to it in `pilot`.
 
     The mean moves from the pilot's towards the noisy one by `mean_gains` (G,). The covariance is
     the scatter of the pilot plus `leak` of the residual, over `ridge`. The noise has unit variance
-    and `precisions` (C, 64, 64), which are empty if it is white. Returns the weighted sums of the
-    estimates and then of the weights, (C + 1, H, W). `window` (side, side) weights the pixels.
+    and `precision` (64, 64), which is empty if it is white. Returns the weighted sums of the
+    estimates and the sums of the weights, (2, H, W). `window` (side, side) weights the pixels.
     """
-    channels, side = len(noisy), len(window)
-    sums = np.zeros((channels + 1, noisy.shape[1], noisy.shape[2]), np.float32)
-    basis = np.zeros((channels, GROUP, LANES), np.float32)
-    patches, whitened = np.zeros_like(basis), np.zeros_like(basis)
-    centre = np.zeros((channels, LANES), np.float32)
-    columns, system = np.empty((LANES, LANES), np.float32), np.empty((GROUP, LANES), np.float32)
+    side, area = len(window), window.size
+    sums = np.zeros((2, noisy.shape[0], noisy.shape[1]), np.float32)
+    basis, centre = np.zeros((GROUP, LANES), np.float32), np.zeros(LANES, np.float32)
+    patches, system = np.zeros_like(basis), np.zeros_like(basis)
+    whitened = np.zeros_like(basis) if len(precision) else basis
+    columns = np.empty((LANES, LANES), np.float32)
     for group in range(len(members)):
-        system[:] = 0
-        for channel in range(channels):
-            _gather(pilot[channel], members[group], side, basis[channel])
-            _gather(noisy[channel], members[group], side, patches[channel])
-            _centre(basis[channel], patches[channel], centre[channel], mean_gains[group], leak)
-            weighted = basis
-            if len(precisions):
-                weighted = whitened
-                whitened[channel] = 0
-                for row in range(channel * GROUP, (channel + 1) * GROUP):
-                    start = channel * LANES * LANES
-                    add_rows(
-                        whitened,
-                        row * LANES,
-                        basis,
-                        row * LANES,
-                        1,
-                        precisions,
-                        start,
-                        LANES,
-                        side * side,
-                    )
-            for member in range(GROUP):
-                for pixel in range(side * side):
-                    columns[pixel, member] = basis[channel, member, pixel]
-                    columns[pixel, GROUP + member] = patches[channel, member, pixel]
-            for member in range(GROUP):
-                at = (channel * GROUP + member) * LANES
-                add_rows(system, member * LANES, weighted, at, 1, columns, 0, LANES, side * side)
+        _gather(pilot, members[group], side, basis)
+        _gather(noisy, members[group], side, patches)
+        _centre(basis, patches, centre, mean_gains[group], leak)
+        if len(precision):
+            whitened[:] = 0
+            for at in range(0, GROUP * LANES, LANES):
+                add_rows(whitened, at, basis, at, 1, precision, 0, LANES, area)
         # By Woodbury's identity the estimates are combinations of the basis, found in 32 unknowns.
+        for member in range(GROUP):
+            for pixel in range(area):
+                columns[pixel, member] = basis[member, pixel]
+                columns[pixel, GROUP + member] = patches[member, pixel]
+        system[:] = 0
+        for at in range(0, GROUP * LANES, LANES):
+            add_rows(system, at, whitened, at, 1, columns, 0, LANES, area)
         trust = window / np.float32(1 + _solve(system, ridge))
-        for channel in range(channels):
-            for member in range(GROUP):
-                for pixel in range(LANES):
-                    patches[channel, member, pixel] = centre[channel, pixel]
-                at, start = (channel * GROUP + member) * LANES, channel * GROUP * LANES
-                add_rows(patches, at, system, GROUP + member, LANES, basis, start, LANES, GROUP)
+        for member in range(GROUP):
+            for pixel in range(LANES):
+                patches[member, pixel] = centre[pixel]
+            add_rows(patches, member * LANES, system, GROUP + member, LANES, basis, 0, LANES, GROUP)
         for member in range(GROUP):
             top, left = members[group, member, 0], members[group, member, 1]
             for row in range(side):
-                y = np.uint64(top + row)
                 for column in range(side):
-                    sums[channels, y, np.uint64(left + column)] += trust[row, column]
-                for channel in range(channels):
-                    for column in range(side):
-                        value = patches[channel, member, np.uint64(row * side + column)]
-                        sums[channel, y, np.uint64(left + column)] += trust[row, column] * value
+                    y, x, weight = (
+                        np.uint64(top + row),
+                        np.uint64(left + column),
+                        trust[row, column],
+                    )
+                    sums[0, y, x] += weight * patches[member, np.uint64(row * side + column)]
+                    sums[1, y, x] += weight
     return sums
 
 

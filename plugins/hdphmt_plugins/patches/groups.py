@@ -10,43 +10,47 @@ from hdphmt_plugins.patches.rows import LANES
 
 # Rows of reference patches in one piece of work, in pixels.
 BAND_ROWS = 48
+# Patches are compared in this many of the strongest components.
+MATCHED_COMPONENTS = 4
 # Noise is taken to have at least this share of its variance in every direction of a patch.
 LEAST_NOISE_SHARE = 0.02
 # A patch's pixels count by a Gaussian of their distance from its centre, this many sides wide.
 WINDOW_WIDTH = 0.45
+# Patches are compared in the pilot plus this share of the residual.
+MATCH_LEAK = 0.25
+# The noise is taken as this many times its variance, since matching makes some of it look alike.
+CAUTION = 1.25
+# At this doubt a group's mean lies halfway between those of its pilot and its noisy patches.
+EVEN_DOUBT = 0.15
 
 
 @attrs.frozen
 class Round:
     """Patches of `side` pixels are matched to one every `stride` pixels.
 
-    Matching sees the pilot plus `match_leak` of the residual, and the covariance `leak` of it, so
-    that detail which the pilot lost can come back. The noise is taken as `caution` times its size.
-    Where the pilot's variance is `doubt` of the noise's, a group's mean is half the noisy patches'.
-    Where it is under `least_doubt`, no group is formed.
+    A group's covariance is fitted to the pilot plus `leak` of the residual, so that detail which
+    the pilot lost can come back. No group is formed where the doubt is under `least_doubt`.
     """
 
-    side: int = 8
-    stride: int = 6
-    match_leak: float = 0.25
-    leak: float = 0.03
-    caution: float = 1.2
-    doubt: float = 0.15
+    side: int
+    stride: int
+    leak: float
     least_doubt: float = 0.0
 
 
 def refine(
     noisy: Array, pilot: Array, doubt: Array, autocovariances: Array, plan: Round, phase: int
 ) -> Array:
-    """Improve `pilot` (C, H, W), whose variance is `doubt` (H, W), from `noisy`.
+    """Improve `pilot`, whose variance is its `doubt`, from `noisy`: all (C, H, W), sides 32 or more.
 
-    All are in units of the noise, whose `autocovariances` are (C, h, w). Sides are at least 32.
+    All are in units of the noise, whose `autocovariances` are (C, h, w). The components share their
+    groups, but each has its own Gaussians: 32 patches are too few to span them together.
     """
-    side, (channels, height, width) = plan.side, noisy.shape
-    guide = pilot + np.float32(plan.match_leak) * (noisy - pilot)
+    side, (height, width) = plan.side, noisy.shape[1:]
+    guide = (pilot + np.float32(MATCH_LEAK) * (noisy - pilot))[:MATCHED_COMPONENTS]
     energies = _box_sums(np.einsum("cyx,cyx->yx", guide, guide), side)
     guide = np.pad(guide, [(0, 0), (0, 0), (0, LANES)])
-    precisions = _precisions(autocovariances, side)
+    precisions = [_precision(autocovariance, side) for autocovariance in autocovariances]
     taper = np.exp(-0.5 * ((np.arange(side) - (side - 1) / 2) / (WINDOW_WIDTH * side)) ** 2)
     window = np.outer(taper, taper).astype(np.float32)
     tops, lefts = (
@@ -54,27 +58,28 @@ def refine(
         for last in (height - side, width - side)
     )
 
-    def work(rows: Array) -> tuple[slice, Array]:
+    def work(rows: Array) -> tuple[slice, list[Array]]:
         references = np.stack([np.repeat(rows, len(lefts)), np.tile(lefts, len(rows))], axis=1)
-        doubts = doubt[*(references + side // 2).T]
-        references, doubts = (
-            references[doubts >= plan.least_doubt],
-            doubts[doubts >= plan.least_doubt],
-        )
+        doubts = doubt[:, *(references + side // 2).T]
+        wanted = doubts.max(axis=0) >= plan.least_doubt
         top = max(0, min(rows[0] - SEARCH_ROWS // 2, len(energies) - SEARCH_ROWS))
         band = slice(top, max(rows[-1] + SEARCH_ROWS // 2, SEARCH_ROWS) + side)
-        members = match_patches(guide, energies, references, side) - (top, 0)
-        gains = doubts**2 / (doubts**2 + np.float32(plan.doubt**2))
-        parts = (np.ascontiguousarray(planes[:, band]) for planes in (noisy, pilot))
-        ridge = GROUP * plan.caution
-        return band, filter_groups(*parts, members, window, precisions, gains, plan.leak, ridge)
+        members = match_patches(guide, energies, references[wanted], side) - (top, 0)
+        found = []
+        for component, own in enumerate(doubts[:, wanted]):
+            kept = own >= plan.least_doubt
+            gains = own[kept] ** 2 / (own[kept] ** 2 + np.float32(EVEN_DOUBT**2))
+            planes = noisy[component, band], pilot[component, band]
+            model = precisions[component], gains, plan.leak, GROUP * CAUTION
+            found.append(filter_groups(*planes, members[kept], window, *model))
+        return band, found
 
     # The pilot has a small weight everywhere, so it stands where no group reaches.
-    sums = np.float32(1e-3) * np.concatenate([pilot, np.ones_like(pilot[:1])])
-    pieces = np.array_split(tops, -(-height // BAND_ROWS))
-    for band, part in parallel_map(work, pieces):
-        sums[:, band] += part
-    refined: Array = sums[:channels] / sums[channels]
+    sums = np.float32(1e-3) * np.stack([pilot, np.ones_like(pilot)], axis=1)
+    for band, found in parallel_map(work, np.array_split(tops, -(-height // BAND_ROWS))):
+        for total, part in zip(sums, found, strict=True):
+            total[:, band] += part
+    refined: Array = sums[:, 0] / sums[:, 1]
     return refined
 
 
@@ -85,12 +90,10 @@ def _box_sums(plane: Array, side: int) -> Array:
     return np.ascontiguousarray(plane)
 
 
-def _precisions(autocovariances: Array, side: int) -> Array:
-    """Of the noise in a patch, padded to (C, 64, 64); or none at all if it is white."""
-    if autocovariances[0].size == 1:
-        return np.empty((0, LANES, LANES), np.float32)
-    precisions = np.zeros((len(autocovariances), LANES, LANES), np.float32)
-    for precision, autocovariance in zip(precisions, autocovariances, strict=True):
-        variances, axes = np.linalg.eigh(pixel_covariance(autocovariance, side))
-        precision[: side**2, : side**2] = (axes / np.maximum(variances, LEAST_NOISE_SHARE)) @ axes.T
-    return precisions
+def _precision(autocovariance: Array, side: int) -> Array:
+    """Of the noise in a patch, padded to (64, 64); or empty if the noise is white."""
+    if np.count_nonzero(autocovariance) <= 1:
+        return np.empty((0, LANES), np.float32)
+    variances, axes = np.linalg.eigh(pixel_covariance(autocovariance, side))
+    precision = (axes / np.maximum(variances, LEAST_NOISE_SHARE)) @ axes.T
+    return np.pad(precision, (0, LANES - side**2)).astype(np.float32)

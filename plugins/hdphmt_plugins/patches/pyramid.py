@@ -42,7 +42,7 @@ class PatchPyramid(FeatureTransform):
 def at_least_one_tree(plane: Array) -> Array:
     """Mirror the last two axes out to `TREE_SIDE` where they are shorter."""
     missing = [(0, max(0, TREE_SIDE - side)) for side in plane.shape[-2:]]
-    return np.pad(plane, [(0, 0)] * (plane.ndim - 2) + missing, "symmetric")
+    return np.ascontiguousarray(np.pad(plane, [(0, 0)] * (plane.ndim - 2) + missing, "symmetric"))
 
 
 def halve(plane: Array) -> Array:
@@ -78,16 +78,25 @@ def coefficients(plane: Array, corners: Array) -> Array:
     return result
 
 
+@lru_cache
 def spread_shifts(count: int) -> Array:
-    """Offsets (count, 2) of the grid of trees, spread over every level.
+    """Offsets (count, 2) of the grid of trees, far from each other at every level. One is zero."""
 
-    Each run of 2, 4, 8, ... from the start is a lattice within a patch, and the first is zero.
-    """
-    steps = np.array([(4, 4), (2, 6), (1, 3), (0, 4), (0, 2), (0, 1)])
-    number = np.arange(count)
-    within_patch = (number[:, None] >> np.arange(len(steps)) & 1) @ steps % SIDE
-    whole_patches = np.stack([number + number // 4, number // 2 + number // 8 + 2 * number], 1) % 4
-    shifts: Array = within_patch + SIDE * whole_patches
+    def crowding(shifts: Array) -> float:
+        total = 0.0
+        for level in range(N_LEVELS):
+            gaps = ((shifts[:, None] - shifts) / 2**level + SIDE / 2) % SIDE - SIDE / 2
+            total += (1 / (1 + (gaps**2).sum(axis=2))).sum() / 16**level
+        return round(total, 6)  # so that ties fall the same way on every machine
+
+    # The best lattice within one patch, then for each shift the best number of whole patches.
+    number = np.arange(count)[:, None]
+    lattices = [np.rint(number * (1, slope) * SIDE / count) % SIDE for slope in range(1, count + 1)]
+    shifts = min(lattices, key=crowding).astype(int)
+    moves = SIDE * np.array(list(np.ndindex(TREE_SIDE // SIDE, TREE_SIDE // SIDE)))
+    for last in range(1, count):
+        trials = [np.vstack([shifts[:last], shifts[last] + move]) for move in moves]
+        shifts[: last + 1] = min(trials, key=crowding)
     return shifts
 
 

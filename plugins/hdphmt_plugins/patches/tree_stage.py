@@ -20,7 +20,7 @@ from hdphmt_core import (
 )
 from hdphmt_plugins.patches.basis import N_SYMMETRIES
 from hdphmt_plugins.patches.calibration import calibrate, calibrated_variance
-from hdphmt_plugins.patches.channels import Components
+from hdphmt_plugins.patches.channels import Components, by_related_channels
 from hdphmt_plugins.patches.estimate import estimate
 from hdphmt_plugins.patches.learning import learn_prior
 from hdphmt_plugins.patches.prior import PatchPrior
@@ -38,7 +38,7 @@ class PatchTree(Stage):
 
     name: ClassVar[str] = "patch-tree"
 
-    shifts: int = attrs.field(default=16, validator=within(1, 64))
+    shifts: int = attrs.field(default=8, validator=within(1, 64))
     tuning_steps: int = attrs.field(default=0, validator=within(0))
     prior: PatchPrior | None = fitted()
 
@@ -67,13 +67,18 @@ class PatchTree(Stage):
     def apply(
         self, model: TreeModel, picture: NoisyPicture, previous: Estimate | None, rng: Rng
     ) -> Estimate:
-        if self.prior is None:
+        prior = self.prior
+        if prior is None:
             raise ConfigError(
                 f"the stage {self.name!r} has no prior. Name one in the preset, or call fit first."
             )
-        parts = Components.of(picture)
-        found = estimate(
-            self.prior, model.topology, parts.planes, parts.autocovariances, self.shifts
-        )
-        variance = calibrated_variance(found, parts.noise_variances, self.prior.calibration)
-        return parts.to_channels(found.mean, variance)
+
+        def denoise(related: NoisyPicture, _: Array) -> Estimate:
+            parts = Components.of(related)
+            found = estimate(
+                prior, model.topology, parts.planes, parts.autocovariances, self.shifts
+            )
+            variance = calibrated_variance(found, parts.noise_variances, prior.calibration)
+            return parts.to_channels(found.mean, variance)
+
+        return by_related_channels(picture, denoise)

@@ -17,18 +17,18 @@ from hdphmt_plugins.patches.prior import PatchPrior, sum_over_symmetries
 from hdphmt_plugins.patches.pyramid import N_LEVELS, TREE_SIDE, spread_shifts
 
 # Noise is drawn log-uniformly from this range of deviations, in grey levels of 255.
-SIGMA_RANGE = (7.0, 80.0)
+SIGMA_RANGE = (6.0, 85.0)
 SHIFTS = 8
 WARM_UP_STEPS = 20
 # Adam's step sizes. Those of the covariances are relative to their square roots.
 RATES = {
-    "covariances": 0.002,
-    "evidence_covariances": 0.002,
-    "log_distrust": 0.02,
+    "covariances": 0.0025,
+    "evidence_covariances": 0.0015,
+    "log_distrust": 0.025,
     "temperatures": 0.004,
     "fusion": 0.003,
     "root": 0.01,
-    "child": 0.03,
+    "child": 0.02,
 }
 MOMENTUM, MEMORY = 0.9, 0.99
 # Added to the finest covariances to scale their steps, so that variances near zero can grow.

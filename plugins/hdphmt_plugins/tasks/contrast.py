@@ -8,8 +8,8 @@ from hdphmt_core import Array
 TAIL = 0.001
 # That span is this share of the data range in a usual photograph.
 USUAL_SPAN = 0.86
-# The span of pure noise between those tails, in its deviations.
-NOISE_SPAN = 6.2
+# The span of pure noise between those tails, in deviations of a block's plain mean.
+NOISE_SPAN = 6.8
 # A range is at least this many deviations of the noise, so that faint spots are still possible.
 LEAST_SIGMAS = 2.0
 # A few very bright objects must not make all else look flat and clean. So a range stops at the
