@@ -51,6 +51,7 @@ def refine(
     energies = _box_sums(np.einsum("cyx,cyx->yx", guide, guide), side)
     guide = np.pad(guide, [(0, 0), (0, 0), (0, LANES)])
     precisions = [_precision(autocovariance, side) for autocovariance in autocovariances]
+    even_doubts = [EVEN_DOUBT * _persistence(lags) for lags in autocovariances]
     taper = np.exp(-0.5 * ((np.arange(side) - (side - 1) / 2) / (WINDOW_WIDTH * side)) ** 2)
     window = np.outer(taper, taper).astype(np.float32)
     tops, lefts = (
@@ -68,7 +69,7 @@ def refine(
         found = []
         for component, own in enumerate(doubts[:, wanted]):
             kept = own >= plan.least_doubt
-            gains = own[kept] ** 2 / (own[kept] ** 2 + np.float32(EVEN_DOUBT**2))
+            gains = own[kept] ** 2 / (own[kept] ** 2 + even_doubts[component] ** 2)
             planes = noisy[component, band], pilot[component, band]
             model = precisions[component], gains, plan.leak, GROUP * CAUTION
             found.append(filter_groups(*planes, members[kept], window, *model))
@@ -81,6 +82,14 @@ def refine(
             total[:, band] += part
     refined: Array = sums[:, 0] / sums[:, 1]
     return refined
+
+
+def _persistence(autocovariance: Array) -> float:
+    """One for white noise, and more the better correlated noise survives in a group's mean.
+
+    Its blotches look alike, so matching gathers them. The rule was fitted to blurred noise.
+    """
+    return float(max(1, autocovariance.sum(), (autocovariance**2).sum() ** 2))
 
 
 def _box_sums(plane: Array, side: int) -> Array:
