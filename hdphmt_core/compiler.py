@@ -1,9 +1,11 @@
 """The one way that code is compiled."""
 
+import logging
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core import event
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -19,3 +21,20 @@ def jit(function: Function, signature: Any = None) -> Function:
     except RuntimeError:  # numba found nowhere to write its cache
         dispatcher = numba.njit(signature, **options)(function)
     return cast(Function, dispatcher)
+
+
+class _Notice(event.Listener):  # type: ignore[misc]
+    """Explains the wait the first time that one of our kernels is not in numba's cache."""
+
+    given = False
+
+    def on_start(self, started: Any) -> None:
+        if not self.given and started.data["dispatcher"].py_func.__module__.startswith("hdphmt"):
+            self.given = True
+            logging.getLogger("hdphmt").info("Compiling for this machine. Later runs skip this.")
+
+    def on_end(self, ended: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _Notice())

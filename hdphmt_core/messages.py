@@ -4,35 +4,28 @@ Beliefs are accumulated in logs and exponentiated only for the matrix product, s
 evidence nor thousands of children underflow. Node n's log evidence is `table[index[n]]`.
 """
 
+from typing import Any
+
 import numpy as np
 
 from hdphmt_core.arrays import Array
 from hdphmt_core.compiler import jit
-from hdphmt_core.vector_math import fast_exp, fast_log
+from hdphmt_core.vector_math import fast_exp, fast_log, fast_max
 
 # Rows per matrix product: enough to repay packing the matrix, few enough to stay in L2.
 CHUNK = 256
 # Marginals below this are flushed to zero, to keep denormals out of the next product.
 NEGLIGIBLE = 1e-20
+# A draw skips this many states at a time, with a vectorised sum, before it goes one by one.
+STRIDE = 16
 
 
 @jit
-def _shift_row(source: Array, row: int, target: Array, node: int) -> float:
-    """Copy a row less its maximum, and return that maximum."""
-    peak = source[row, 0]
-    for state in range(source.shape[1]):
-        value = source[row, state]
-        peak = value if value > peak else peak
-    for state in range(source.shape[1]):
-        target[node, state] = source[row, state] - peak
-    return float(peak)
-
-
-@jit
-def _exponentiate(rows: Array) -> None:
-    flat = rows.reshape(-1)
-    for position in range(flat.size):
-        flat[position] = fast_exp(flat[position])
+def _peak(rows: Array, row: int) -> Any:
+    peak = rows[row, 0]
+    for state in range(rows.shape[1]):
+        peak = fast_max(peak, rows[row, state])
+    return peak
 
 
 @jit
@@ -67,7 +60,11 @@ def pass_upward(
     log_likelihood = 0.0
     for node in range(n_nodes):
         if not is_leaf[node]:
-            log_likelihood += _shift_row(table, index[node], beliefs, node)
+            source = index[node]
+            peak = _peak(table, source)
+            for state in range(n_states):
+                beliefs[node, state] = table[source, state] - peak
+            log_likelihood += peak
 
     for block in range(len(block_starts) - 2, -1, -1):
         first, last = block_starts[block], block_starts[block + 1]
@@ -75,14 +72,19 @@ def pass_upward(
         looked_up = has_parent and is_leaf[first] and leaf_log_messages.size > 0
         for start in range(first, last, CHUNK):
             stop = min(start + CHUNK, last)
-            if keep_leaves or not looked_up:
+            if not is_leaf[first]:
                 for node in range(start, stop):
-                    if is_leaf[node]:
-                        peak = _shift_row(table, index[node], beliefs, node)
-                    else:
-                        peak = _shift_row(beliefs, node, beliefs, node)
+                    peak = _peak(beliefs, node)
+                    for state in range(n_states):
+                        beliefs[node, state] = fast_exp(beliefs[node, state] - peak)
+                    log_likelihood += peak
+            elif keep_leaves or not looked_up:
+                for node in range(start, stop):
+                    source = index[node]
+                    peak = _peak(table, source)
+                    for state in range(n_states):
+                        beliefs[node, state] = fast_exp(table[source, state] - peak)
                     log_likelihood += 0.0 if looked_up else peak
-                _exponentiate(beliefs[start:stop])
 
             if looked_up:
                 for node in range(start, stop):
@@ -99,10 +101,10 @@ def pass_upward(
                         beliefs[above, state] += fast_log(sent[row, state])
             else:
                 for node in range(start, stop):
-                    total = 0.0
+                    total = beliefs.dtype.type(0)
                     for state in range(n_states):
                         total += root[direction, state] * beliefs[node, state]
-                    log_likelihood += np.log(total)
+                    log_likelihood += np.log(np.float64(total))
     return log_likelihood
 
 
@@ -122,6 +124,15 @@ def draw_downward(
             total += rows[row, state] * beliefs[node, state]
         remaining = beliefs.dtype.type(uniforms[node] * total)
         chosen = 0
+        while chosen + STRIDE < n_states:
+            skipped = beliefs.dtype.type(0)
+            for step in range(STRIDE):
+                column = np.uint64(chosen + step)  # unsigned, so that no wrap-around is compiled
+                skipped += rows[row, column] * beliefs[node, column]
+            if remaining < skipped:
+                break
+            remaining -= skipped
+            chosen += STRIDE
         while chosen < n_states - 1:
             remaining -= rows[row, chosen] * beliefs[node, chosen]
             if remaining < 0:
@@ -191,13 +202,12 @@ def max_product(
     for node in range(n_nodes - 1, -1, -1):
         above, direction = parent[node], label[node]
         if above >= 0:
-            _shift_row(scores, node, scores, node)
+            peak = _peak(scores, node)
             for state in range(n_states):
                 best = -np.inf
                 for below in range(n_states):
-                    score = log_child[direction, state, below] + scores[node, below]
-                    best = score if score > best else best
-                scores[above, state] += best
+                    best = fast_max(best, log_child[direction, state, below] + scores[node, below])
+                scores[above, state] += best - peak
     states = np.zeros(n_nodes, np.int32)
     for node in range(n_nodes):
         above, direction = parent[node], label[node]

@@ -1,6 +1,7 @@
 """The fast path of belief propagation: prepares arrays for the kernels in `messages`."""
 
 import math
+import threading
 from typing import Any
 
 import attrs
@@ -15,6 +16,26 @@ from hdphmt_core.records import Transitions
 
 # Rounding in float32 grows with the messages that a node sums; past this many it uses float64.
 MOST_FLOAT32_CHILDREN = 32
+
+
+class _Scratch(threading.local):
+    """A thread's working table, kept because fresh memory is slowed by page faults."""
+
+    MOST_BYTES = 2**25
+
+    def __init__(self) -> None:
+        self.memory = np.empty(0, np.uint8)
+
+    def table(self, shape: tuple[int, int], dtype: np.dtype[Any]) -> Array:
+        n_bytes = math.prod(shape) * dtype.itemsize
+        if n_bytes > self.MOST_BYTES:
+            return np.empty(shape, dtype)
+        if n_bytes > len(self.memory):
+            self.memory = np.empty(n_bytes, np.uint8)
+        return self.memory[:n_bytes].view(dtype).reshape(shape)
+
+
+_scratch = _Scratch()
 
 
 @attrs.frozen(eq=False)
@@ -101,13 +122,16 @@ class CompiledPropagator(Propagator):
         if dtype not in self._matrices:
             self._matrices[dtype] = _Matrices.of(self.transitions, dtype)
         matrices = self._matrices[dtype]
-        table = np.ascontiguousarray(lookup.table, dtype)
-        # A table that had to be converted is new on every call, so its look-up could not be kept.
-        look_up_leaves = lookup is evidence and table is lookup.table and not keep_messages
-        beliefs = np.empty((n_nodes, n_states), dtype)
-        sent = np.empty((n_nodes if keep_messages else messages.CHUNK, n_states), dtype)
+        leaves: Array = np.empty((0, 0, 0), dtype)
+        if lookup is evidence and not keep_messages:
+            leaves = self._leaf_messages(lookup.table, matrices)
+        beliefs = _scratch.table((n_nodes, n_states), dtype)
+        if keep_messages:  # the beliefs become the marginals, which the caller keeps
+            beliefs, sent = np.empty_like(beliefs), beliefs
+        else:
+            sent = np.empty((messages.CHUNK, n_states), dtype)
         log_likelihood = messages.pass_upward(
-            table,
+            np.ascontiguousarray(lookup.table, dtype),
             np.ascontiguousarray(lookup.index, np.int64),
             schedule.parent,
             schedule.label,
@@ -115,7 +139,7 @@ class CompiledPropagator(Propagator):
             schedule.block_starts,
             matrices.root,
             matrices.child_to_parent,
-            self._leaf_messages(table, matrices) if look_up_leaves else np.empty((0, 0, 0), dtype),
+            leaves,
             keep_leaves,
             beliefs,
             sent,
@@ -127,8 +151,8 @@ class CompiledPropagator(Propagator):
     def _leaf_messages(self, table: Array, matrices: _Matrices) -> Array:
         """The log message of a leaf for each label and row of `table`, (labels, V, K)."""
         kept = self._leaf_lookup
-        if kept is None or kept[0] is not table:
-            peak = table.max(axis=1, keepdims=True)
+        if kept is None or kept[0] is not table or kept[1].dtype != matrices.rows.dtype:
+            peak = table.max(axis=1, keepdims=True).astype(matrices.rows.dtype)
             with np.errstate(invalid="ignore"):  # a row that no state can emit, and no node has
                 likelihood = np.exp(table - peak)
             likelihood[likelihood < messages.NEGLIGIBLE] = 0

@@ -1,4 +1,4 @@
-"""`exp` and `log` as branch-free polynomials, which LLVM vectorises where libm calls block it."""
+"""`exp`, `log` and `max` without branches or libm calls, so that LLVM vectorises their loops."""
 
 import math
 from collections.abc import Callable
@@ -80,7 +80,19 @@ def _as_intrinsic(emit: Callable[[Any, Any, _Format], Any]) -> Callable[[Any], A
     return function
 
 
+def _type_max(_context: Any, first: Any, second: Any) -> Any:
+    def generate(_target: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        real = arguments[0].type
+        maximum = builder.module.declare_intrinsic(
+            "llvm.maxnum", [real], ir.FunctionType(real, [real, real])
+        )
+        return builder.call(maximum, arguments, fastmath=["nnan", "nsz"])
+
+    return first(first, first), generate
+
+
 # For use inside kernels, on float32 or float64. fast_exp must not overflow; fast_log takes only
 # positive normal numbers.
 fast_exp = _as_intrinsic(_emit_exp)
 fast_log = _as_intrinsic(_emit_log)
+fast_max: Callable[[Any, Any], Any] = intrinsic(_type_max)

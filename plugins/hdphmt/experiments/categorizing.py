@@ -8,10 +8,10 @@ from typing import ClassVar
 import attrs
 import numpy as np
 
+from hdphmt._scenes import list_categories
 from hdphmt.experiments import scene_figures
 from hdphmt.experiments.feature_cache import CachedScenes, fit_cached
 from hdphmt.experiments.trial import WHOLE, Outcome, Trial
-from hdphmt.images import list_images
 from hdphmt_core import ConfigError, Dataset, Fit, Inference, TreeModel, unknown, within
 from hdphmt_plugins.tasks.categorize import Categorize
 
@@ -74,11 +74,7 @@ class CategorizingTrial(Trial):
         return Outcome(metrics=metrics, confusion=confusion.tolist(), figures=made)
 
     def _listed(self) -> dict[str, list[Path]]:
-        found = {
-            d.name: list_images(d, recursive=True)
-            for d in sorted(self.folder.iterdir())
-            if d.is_dir()
-        }
+        found = list_categories(self.folder)
         for name in set(self.categories or ()) - set(found):
             raise ConfigError(f"categories: {unknown('category', name, found)}")
         listed = {
