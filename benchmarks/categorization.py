@@ -47,11 +47,11 @@ def presets(*names: str) -> dict[str, tuple[str, dict[str, Any]]]:
 DEFAULT = {**presets("default"), "default, no tree": ("default", NO_TREE)}
 EIGHT_ORIENTATIONS = ("steerable-hmt", {"features.orientations": 8})
 RUNS = {
-    "default-8": Run(EIGHT, 100, 300, DEFAULT),
-    "default-15": Run(FIFTEEN, 100, 100, DEFAULT),
+    "default-8": Run(EIGHT, 100, 150, DEFAULT),
+    "default-15": Run(FIFTEEN, 100, 50, DEFAULT),
     "sift-8": Run(EIGHT, 100, 150, presets("sift-hmt", "sift-bow"), with_peer=True),
     "sift-8-200": Run(EIGHT, 200, 150, presets("sift-hmt")),
-    "sift-15": Run(FIFTEEN, 100, 100, presets("sift-hmt"), with_peer=True),
+    "sift-15": Run(FIFTEEN, 100, 50, presets("sift-hmt"), with_peer=True),
     "steerable-8": Run(EIGHT, 100, 80, presets("steerable-hmt", "steerable-bow")),
     "steerable-8-200": Run(EIGHT, 200, 80, {"steerable-hmt, 8 orientations": EIGHT_ORIENTATIONS}),
 }

@@ -78,6 +78,15 @@ def test_the_likelihood_head_ranks_by_marginal_likelihood():
         assert np.array_equal(np.argsort(likelihoods), np.argsort(probabilities))
 
 
+def test_uncalibrated_probabilities_follow_bayes_rule():
+    task, scenes = fitted_task("sift-bow", **{"head.held_out": 0, "head.smooth": False})
+    tree = task.trees[0]
+    data = Dataset([tree.topology.observe(scenes[0][0])])
+    draws = [model[0].draws[0] for model in task.head.models]
+    likelihoods = [data.total(Inference(tree.emission, draw).log_likelihood) for draw in draws]
+    np.testing.assert_allclose(task.probabilities(scenes[:1])[0], softmax(likelihoods))
+
+
 def test_a_stripe_of_the_fisher_vector_sees_only_its_own_rows():
     task, scenes = fitted_task("default", topology="bag")
     describe = FisherVector(task.trees[0], stripes=2, transitions=True)

@@ -30,9 +30,7 @@ from hdphmt_core import (
 from hdphmt_plugins.heads.calibration import fit_sharpness
 from hdphmt_plugins.heads.draws import smoothed
 
-# Probabilities are calibrated on about this many pictures, which join only the last sweep...
-HELD_OUT_PICTURES = 120
-# ...and are at most this share of a category.
+# At most this share of a category is held out.
 HELD_OUT_SHARE = 0.2
 # Nodes are far from independent, so a lead of many nats is worth less than it seems, and the more
 # so the longer it is. Log-odds are a multiple of the lead raised to one of these.
@@ -48,6 +46,8 @@ class LikelihoodHead(Head):
 
     A category's chain continues from the model of all categories or, if `independent`, starts
     afresh as in the papers. Several trees are taken as independent given the category.
+    `smooth` scores with posterior means in place of draws. About `held_out` pictures calibrate
+    the probabilities, and join only one last sweep; with 0, the likelihoods are taken as they are.
     """
 
     name: ClassVar[str] = "likelihood"
@@ -55,6 +55,8 @@ class LikelihoodHead(Head):
     sweeps: int = attrs.field(default=4, validator=within(1))
     max_nodes: int = attrs.field(default=1_200_000, validator=within(1))
     independent: bool = False
+    smooth: bool = True
+    held_out: int = attrs.field(default=120, validator=within(0))
     models: tuple[tuple[Fit, ...], ...] = fitted(())  # by category, then by tree
     sharpness: float = fitted()
     power: float = fitted()
@@ -64,7 +66,9 @@ class LikelihoodHead(Head):
     ) -> Self:
         n_categories = int(categories.max()) + 1
         groups = [
-            _hold_out(rng.permutation(np.flatnonzero(categories == number)).tolist(), n_categories)
+            self._hold_out(
+                rng.permutation(np.flatnonzero(categories == number)).tolist(), n_categories
+            )
             for number in range(n_categories)
         ]
 
@@ -78,6 +82,8 @@ class LikelihoodHead(Head):
         jobs = map(job, groups, rng.spawn(n_categories))
         learned = distribute(partial(self._learn_category, trees), jobs)
         early, final = zip(*progress(learned, "Categories", n_categories), strict=True)
+        if not self.held_out:
+            return attrs.evolve(self, models=final, sharpness=1.0, power=1.0)
         held_out = [index for parts in groups for index in parts[-1]]
         measure = _shortfalls(trees, early)
         rows = parallel_map(lambda index: measure(scenes[index]), held_out)
@@ -89,6 +95,14 @@ class LikelihoodHead(Head):
     def scorer(self, trees: Sequence[TreeModel]) -> Callable[[Scene], Array]:
         measure = _shortfalls(trees, self.models)
         return lambda scene: -self.sharpness * measure(scene) ** self.power
+
+    def _hold_out(self, members: list[int], n_categories: int) -> list[list[int]]:
+        """The pictures to learn from first, then any held out. A lone picture serves as both."""
+        if len(members) == 1 or not self.held_out:
+            return [members]
+        fair_share = -(-self.held_out // n_categories)
+        count = max(1, min(fair_share, int(HELD_OUT_SHARE * len(members))))
+        return [members[count:], members[:count]]
 
     def _learn_category(
         self, trees: Sequence[TreeModel], job: _Job
@@ -108,21 +122,12 @@ class LikelihoodHead(Head):
         once = attrs.evolve(sampler, sweeps=1, n_chains=1, draws=1)
         whole = Problem(Dataset(parts), tree.emission)
         draws = [run_chains(once, whole, rng, draw).draws[-1] for draw in before.draws]
-        return _for_scoring(before, tree), _for_scoring(Fit(tuple(draws), before.trace), tree)
+        after = Fit(tuple(draws), before.trace)
+        return self._for_scoring(before, tree), self._for_scoring(after, tree)
 
-
-def _hold_out(members: list[int], n_categories: int) -> list[list[int]]:
-    """The pictures to learn from first, then those held out. A lone picture must serve as both."""
-    if len(members) == 1:
-        return [members]
-    fair_share = -(-HELD_OUT_PICTURES // n_categories)
-    count = max(1, min(fair_share, int(HELD_OUT_SHARE * len(members))))
-    return [members[count:], members[:count]]
-
-
-def _for_scoring(fit: Fit, tree: TreeModel) -> Fit:
-    means = (smoothed(draw, tree.emission) for draw in fit.draws)
-    return Fit(tuple(attrs.evolve(draw, counts=None) for draw in means), fit.trace)
+    def _for_scoring(self, fit: Fit, tree: TreeModel) -> Fit:
+        draws = (smoothed(draw, tree.emission) if self.smooth else draw for draw in fit.draws)
+        return Fit(tuple(attrs.evolve(draw, counts=None) for draw in draws), fit.trace)
 
 
 def _shortfalls(
