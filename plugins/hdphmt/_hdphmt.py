@@ -40,7 +40,7 @@ class HDPHMT(BaseEstimator):  # type: ignore[misc]
 
     An argument left at None is the preset's. By default that is the emission "gaussian" and the
     sampler "blocked" with at most 32 states. `settings` takes any other of the preset's keys, such
-    as {"emission.spread": 0.1}.
+    as {"emission.scale": 0.1}.
 
     `X` is (N, D), with NaN where a value is missing. Its rows are one sequence, or sequences of the
     given `lengths` end to end, or the nodes of trees in any order, with the row of each one's

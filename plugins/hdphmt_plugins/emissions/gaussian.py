@@ -42,13 +42,14 @@ IMPUTED_ENTRIES = 2**20
 class Gaussian(CompiledPredictive, IncompleteEmission):
     """Gaussians whose `mean` (K, D) and `covariance` (K, D, D) are normal-inverse-Wishart.
 
-    The prior expects a state's covariance to be `spread` times the data's, with
-    `degrees_of_freedom` (by default D + 2). NaN is a missing entry.
+    The prior has `degrees_of_freedom` (by default 2 D + 2), and the scatter matrix `scale` times the
+    data's covariance. A larger scale gives fewer, wider states. The default, 2 D - 2 but at least 1,
+    grows with D, as do the ways in which a state can fit an accident. NaN is a missing entry.
     """
 
     name: ClassVar[str] = "gaussian"
 
-    spread: float = attrs.field(default=0.5, validator=positive)
+    scale: float | None = attrs.field(default=None, validator=positive)
     degrees_of_freedom: float | None = attrs.field(default=None, validator=positive)
     centre: Array = fitted()
     unit: Array = fitted()
@@ -189,8 +190,8 @@ class Gaussian(CompiledPredictive, IncompleteEmission):
         sums, dimension = wishart.unpack(statistics), len(self.unit)
         strength = sums[:, 0, 0] + MEAN_STRENGTH
         mean = sums[:, 0, 1:] / strength[:, None]
-        degrees = self.degrees_of_freedom or dimension + 2.0
-        prior = self.correlation * (self.spread * (degrees - dimension - 1))
+        degrees = self.degrees_of_freedom or 2.0 * dimension + 2
+        prior = self.correlation * (self.scale or max(1, 2 * dimension - 2))
         scatter = prior + sums[:, 1:, 1:] - mean[:, :, None] * sums[:, :1, 1:]
         return strength, mean, degrees + sums[:, 0, 0], scatter
 

@@ -1,0 +1,112 @@
+"""Sequences and trees, coloured by state."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+from numpy.typing import ArrayLike
+
+from hdphmt._forests import as_forest, as_values
+from hdphmt.plots.canvas import literal, panels
+from hdphmt_core import Array, Forest, InputError
+
+# More than these could not be read, so the first columns and the largest trees are drawn.
+MOST_COLUMNS = 8
+MOST_TREES = 60
+MOST_LEGEND_ROWS = 20
+
+
+def segmentation(
+    X: ArrayLike,
+    states: ArrayLike,
+    lengths: ArrayLike | None = None,
+    *,
+    parents: ArrayLike | None = None,
+    columns: Sequence[str] | None = None,
+) -> Figure:
+    """Draw the `states` (N,) that `HDPHMT.predict` gave for the same arguments.
+
+    Sequences are laid end to end, with a panel for each column. Trees hang from their roots.
+    """
+    values, labels = as_values(X), np.asarray(states)
+    if labels.shape != (len(values),):
+        raise InputError(f"X has {len(values)} rows, but states has the shape {labels.shape}.")
+    forest = as_forest(len(values), lengths, parents, None)
+    present, labels = np.unique(labels, return_inverse=True)
+    palette = _palette(len(present))
+    if np.bincount(forest.parent + 1)[1:].max(initial=0) > 1:
+        figure, axes = panels(1, 1, 12, 4.5)
+        _draw_trees(axes[0, 0], forest, palette[labels])
+    else:
+        names = columns or [f"x{column}" for column in range(values.shape[1])]
+        figure, axes = panels(min(values.shape[1], MOST_COLUMNS), 1, 12, 1.2)
+        figure.set_figheight(max(3, figure.get_figheight()))
+        _draw_sequences(axes[:, 0], forest, values, palette[labels], names)
+    keys = [
+        Patch(color=colour, label=literal(s)) for s, colour in zip(present, palette, strict=True)
+    ]
+    n_columns = -(-len(keys) // min(MOST_LEGEND_ROWS, int(3 * figure.get_figheight())))
+    figure.legend(handles=keys, title="state", loc="outside right upper", ncols=n_columns)
+    return figure
+
+
+def _palette(n_states: int) -> Array:
+    """RGBA (K, 4). The largest states, which come first, get the most distinct colours."""
+    paired = np.arange(20).reshape(10, 2).T.ravel()
+    colours = [colormaps[name](paired) for name in ("tab20", "tab20b", "tab20c")]
+    return np.resize(np.concatenate(colours), (n_states, 4))
+
+
+def _draw_sequences(
+    axes: Array, forest: Forest, values: Array, colours: Array, names: Sequence[str]
+) -> None:
+    order = np.lexsort(forest.ancestry()[::-1])
+    starts = np.flatnonzero(forest.parent[order] < 0)[1:]
+    steps = np.insert(np.arange(len(order), dtype=float), starts, np.nan)
+    for panel, name, column in zip(axes, names, values[order].T, strict=False):
+        panel.plot(steps, np.insert(column, starts, np.nan), color="black", linewidth=0.6)
+        low, high = panel.get_ylim()
+        extent = -0.5, len(order) - 0.5, low, high
+        panel.imshow(
+            colours[None, order], extent=extent, aspect="auto", alpha=0.6, interpolation="nearest"
+        )
+        panel.vlines(starts - 0.5, low, high, color="white", linewidth=2)
+        panel.set_ylabel(literal(name), fontsize="small")
+        panel.label_outer()
+    shown = f" (the first {len(axes)} of {len(names)} columns)" if len(names) > len(axes) else ""
+    axes[-1].set_xlabel(f"step, with the sequences end to end{shown}")
+
+
+def _draw_trees(panel: Axes, forest: Forest, colours: Array) -> None:
+    sizes = np.bincount(forest.ancestry()[0])
+    forest, rows = forest.subforest(np.argsort(-sizes, kind="stable")[:MOST_TREES])
+    depth = forest.ancestry()[1]
+    points = np.column_stack([_across(forest.parent, depth), depth])
+    children = np.flatnonzero(forest.parent >= 0)
+    edges = np.stack([points[children], points[forest.parent[children]]], axis=1)
+    panel.add_collection(LineCollection(list(edges), color="0.6", linewidth=0.5, zorder=1))
+    panel.scatter(*points.T, c=colours[rows], s=np.clip(12_000 / len(rows), 3, 40), linewidths=0)
+    panel.invert_yaxis()
+    panel.yaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
+    panel.set(xticks=[], ylabel="generation")
+    if len(sizes) > MOST_TREES:
+        panel.set_xlabel(f"the {MOST_TREES} largest of {len(sizes)} trees")
+
+
+def _across(parent: Array, depth: Array) -> Array:
+    """Each node's place from left to right: the middle of the span of its leaves."""
+    order = np.argsort(depth, kind="stable")
+    # The extra last entry is the parent of the roots.
+    width, left, used = np.zeros((3, len(parent) + 1))
+    for node in order[::-1]:
+        width[node] = max(width[node], 1)
+        width[parent[node]] += width[node]
+    for node in order:
+        left[node] = left[parent[node]] + used[parent[node]]
+        used[parent[node]] += width[node] + (parent[node] < 0)
+    middle: Array = (left + width / 2)[:-1]
+    return middle
