@@ -83,7 +83,7 @@ def test_chain_marginals(benchmark):
 @pytest.mark.benchmark(group="scene likelihood")
 @pytest.mark.parametrize("threads", THREADS)
 def test_sift_likelihood(benchmark, threads):
-    """The papers' 128 grid, 1,000 words and K = 200. The model is prepared once for all pictures."""
+    """The papers' 128 grid, 1,000 words and K = 200, with the model prepared beforehand."""
     rng, tree = np.random.default_rng(0), build(Topology, {"name": "quadtree", "root_grid": [8, 4]})
     picture = pywt.data.camera().astype(float)
     sift = build(FeatureTransform, {"name": "dense-sift", "words": 1000, "grid": 128})

@@ -164,6 +164,27 @@ def test_categories_stay_text_and_features_are_reused(config, tmp_path, monkeypa
     assert more[3]["topology.name"] == "bag"
 
 
+def test_a_table_is_segmented_and_links_help(config, tmp_path):
+    states = np.arange(240) // 20 % 2
+    values = 8 * states + np.random.default_rng(0).standard_normal(240)
+    lines = [
+        f"{row // 40},{value},{state}"
+        for row, (value, state) in enumerate(zip(values, states, strict=True))
+    ]
+    (tmp_path / "runs.csv").write_text("\n".join(["run,x,known", *lines]))
+    text = """
+task = "segment"
+preset = "default"
+data = { table = "runs.csv", sequence = "run", truth = "known", held_out = 0.3 }
+sampler.sweeps = 40
+figures = ["states"]
+grid."data.links" = [true, false]
+"""
+    chain, bag = hdphmt.run(config(text), tmp_path / "out")
+    assert (chain["n_states"], chain["adjusted_rand_index"]) == (2, 1)
+    assert chain["held_out_log_likelihood"] > bag["held_out_log_likelihood"] + 0.3
+
+
 def test_changed_data_outdates_a_cell(config, tmp_path):
     path = config(CATEGORIZE)
     before = plan(path, None, False, {}).cells[0].key

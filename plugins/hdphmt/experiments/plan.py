@@ -15,6 +15,7 @@ from hdphmt._presets import build_task, expand
 from hdphmt.experiments.categorizing import CategorizingTrial
 from hdphmt.experiments.denoising import DenoisingTrial
 from hdphmt.experiments.feature_cache import digest, source_of, stamp
+from hdphmt.experiments.segmenting import SegmentingTrial
 from hdphmt.experiments.trial import Trial
 from hdphmt_core import (
     ConfigError,
@@ -31,7 +32,11 @@ from hdphmt_core import (
 from hdphmt_core.parts import setting_fields
 from hdphmt_core.registry import registry
 
-TRIALS: dict[str, type[Trial]] = {"denoise": DenoisingTrial, "categorize": CategorizingTrial}
+TRIALS: dict[str, type[Trial]] = {
+    "denoise": DenoisingTrial,
+    "categorize": CategorizingTrial,
+    "segment": SegmentingTrial,
+}
 MOST_CELLS = 10_000
 CASE = "case"
 

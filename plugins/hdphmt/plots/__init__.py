@@ -4,6 +4,7 @@ from hdphmt.plots.canvas import pictures
 from hdphmt.plots.model import model_summary
 from hdphmt.plots.pyramids import marginal_fits, pairwise_histograms, state_maps
 from hdphmt.plots.scores import confusion_matrix, curves
+from hdphmt.plots.states import segmentation
 
 __all__ = [
     "confusion_matrix",
@@ -12,5 +13,6 @@ __all__ = [
     "model_summary",
     "pairwise_histograms",
     "pictures",
+    "segmentation",
     "state_maps",
 ]
