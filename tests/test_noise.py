@@ -116,3 +116,11 @@ def test_settings_come_from_a_config_and_are_checked():
             build(NoiseModel, {"name": "poisson-gaussian", **bad})
     with pytest.raises(ValueError, match="spectrum"):
         CorrelatedNoise(spectrum=[[1, -1]])
+
+
+@pytest.mark.parametrize("model", [PoissonGaussianNoise(gain=1e-12, read_sigma=1e-4), "camera"])
+def test_stabilising_is_undone_however_faint_the_noise(rng, model):
+    noisy = rng.normal(PHOTO, 1e-4)[None]
+    found = estimated(noisy, model)
+    undone, _ = found.undo(found.stabilise(noisy), np.zeros_like(noisy), noisy)
+    np.testing.assert_allclose(undone, noisy, atol=found.sigma)

@@ -25,6 +25,7 @@ _PRICE_OF_CURVE = 30.0
 # Noise is even. A floor more uneven than this is largely texture, and is scaled down.
 _MOST_UNEVEN_NOISE = 1.6
 _DISTRUST_POWER = 6
+_LEAST_TRUST = 0.005  # below it the picture counts as free of noise
 
 
 @attrs.frozen(kw_only=True, eq=False)
@@ -39,6 +40,8 @@ class AutomaticNoise(NoiseModel):
             return WhiteNoise().measured(survey)
         model, spectrum = _simplest(survey)
         trust = min(1.0, _MOST_UNEVEN_NOISE / spectrum.unevenness) ** _DISTRUST_POWER
+        if trust < _LEAST_TRUST:
+            return WhiteNoise(sigma=0.0).measured(survey)
         return model.scaled(trust) if trust < 1 else model
 
     def autocovariance(self, channels: int) -> Array:

@@ -52,7 +52,7 @@ CAMERA_BRIGHTNESS = Expectation(
     uneven=(1.3, 1.5),
     all_texture=1.0,
     least_share=0.6,
-    allowance=1.15,
+    allowance=1.3,
 )
 CAMERA_COLOUR = attrs.evolve(
     CAMERA_BRIGHTNESS, free=(8.0, 5.0, 3.0, 1.6), steepest=(9.0, 6.0, 3.0), allowance=1.8

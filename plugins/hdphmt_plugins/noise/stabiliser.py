@@ -10,6 +10,7 @@ import numpy as np
 from hdphmt_core import Array, storable
 
 UNCLIPPED = (-math.inf, math.inf)
+_ANSCOMBE_SHIFT = 3 / 8  # photons
 _TABLE_SIZE = 400
 _BIAS_WINDOW = 25  # pixels, applied twice
 _DIM_PHOTONS = 6.0  # brighter pixels count less and less in it
@@ -47,14 +48,24 @@ class Stabiliser:
         """The integral of sigma over the standard deviation: Anscombe's transform, for a line."""
         if self.is_identity:
             return values
-        shift = 3 / 8 * self.gain**2
-        deviations = np.sqrt(self.variances + shift)
-        steps = 2 * np.diff(self.levels) / (deviations[:-1] + deviations[1:])
-        at_levels = np.concatenate([[0], np.cumsum(steps)])
+        deviations, at_levels = self._knots
         piece = np.maximum(np.searchsorted(self.levels, values) - 1, 0)
-        deviation = np.sqrt(self.variance_at(values) + shift)
+        deviation = np.sqrt(self.variance_at(values) + _ANSCOMBE_SHIFT * self.gain**2)
         within = 2 * (values - self.levels[piece]) / (deviation + deviations[piece])
         return np.asarray(self.levels[0] + self.sigma * (at_levels[piece] + within))
+
+    def backward(self, stabilised: Array) -> tuple[Array, Array]:
+        """The algebraic inverse of `forward`, and its slope."""
+        if self.is_identity:
+            return stabilised, np.ones(1)
+        deviations, at_levels = self._knots
+        position = (stabilised - self.levels[0]) / self.sigma
+        piece = np.maximum(np.searchsorted(at_levels, position) - 1, 0)
+        within = position - at_levels[piece]
+        rises = np.append(np.diff(self.variances) / np.diff(self.levels), self.gain)
+        bend = rises[piece] * np.maximum(within, 0) / 4
+        values = self.levels[piece] + within * (deviations[piece] + bend)
+        return values, (deviations[piece] + 2 * bend) / self.sigma
 
     def undo(self, mean: Array, variance: Array, noisy: Array) -> tuple[Array, Array]:
         if self.sigma == 0 or (self.is_identity and self.limits == UNCLIPPED):
@@ -66,9 +77,12 @@ class Stabiliser:
 
     def inverse(self, mean: Array) -> tuple[Array, Array]:
         """The clean values that have this mean once noisy, clipped and stabilised; and slopes."""
-        clean, expected, slopes = self._table
-        inside, slope = np.clip(mean, expected[0], expected[-1]), np.interp(mean, expected, slopes)
-        return np.interp(inside, expected, clean) + (mean - inside) * slope, slope
+        values, slope = self.backward(mean)
+        biased, corrections, stretches = self._table
+        return (
+            values + np.interp(values, biased, corrections),
+            slope * np.interp(values, biased, stretches),
+        )
 
     def _local_bias(self, values: Array, noisy: Array) -> Array:
         """The noisy picture's local mean less the result's, weighted towards dark pixels.
@@ -93,8 +107,15 @@ class Stabiliser:
         return smoothed(weights * (noisy - values)) / (smoothed(weights) + _BIAS_FADE)
 
     @cached_property
+    def _knots(self) -> tuple[Array, Array]:
+        """At `levels`: the deviation that the map divides by, and the integral of its inverse."""
+        deviations = np.sqrt(self.variances + _ANSCOMBE_SHIFT * self.gain**2)
+        steps = 2 * np.diff(self.levels) / (deviations[:-1] + deviations[1:])
+        return deviations, np.concatenate([[0], np.cumsum(steps)])
+
+    @cached_property
     def _table(self) -> tuple[Array, Array, Array]:
-        """Clean values, their expected stabilised values, and the slope of one by the other."""
+        """What `backward` makes of clean values' stabilised means; its errors; and their slopes."""
         clean = self._grid()
         deviations = np.sqrt(self.variance_at(clean))
         noisy = clean[:, None] + deviations[:, None] * _NODES
@@ -108,11 +129,10 @@ class Stabiliser:
             weights[few] = np.exp(counts * np.log(rates) - rates - log_factorials)
             noisy[few] = clean[few, None] + self.gain * (counts - rates)
         expected = (weights * self.forward(np.clip(noisy, *self.limits))).sum(axis=1)
-        rising = np.diff(np.maximum.accumulate(expected), prepend=-np.inf) > 0
-        clean, expected = clean[rising], expected[rising]
-        if len(clean) < 2:
-            return clean, expected, np.ones(1)
-        return clean, expected, np.gradient(clean, expected)
+        biased = self.backward(expected)[0]
+        rising = np.diff(np.maximum.accumulate(biased), prepend=-np.inf) > 0
+        clean, biased = clean[rising], biased[rising]
+        return biased, clean - biased, np.gradient(clean, biased) if len(clean) > 1 else np.ones(1)
 
     def _grid(self) -> Array:
         """Clean values, closest together wherever the map bends."""
@@ -120,7 +140,7 @@ class Stabiliser:
         reach = 8 * math.sqrt(self.variances.max())
         parts: list[Sequence[float] | Array] = []
         if self.gain > 0:
-            photons = np.concatenate([[0], np.geomspace(1e-2, 1e10, 4 * _TABLE_SIZE)])
+            photons = np.concatenate([[0], np.geomspace(1e-2, 1e6, _TABLE_SIZE)])
             parts.append(self.levels[0] + self.gain * photons)
         elif not self.is_identity:
             parts.append(self.levels[0] - reach + (np.ptp(self.levels) + 2 * reach) * spread)
