@@ -56,7 +56,7 @@ class Denoiser:
         """Learn the prior from clean pictures. Each channel and plane counts as a grey picture."""
         if isinstance(clean_images, np.ndarray) and clean_images.ndim == 2:
             clean_images = [clean_images]
-        pictures = []
+        pictures: list[Array] = []
         for image in clean_images:
             planes = _as_planes(_checked(image, self.channel_axis), self.channel_axis)
             for index in np.ndindex(planes.shape[:-3]):

@@ -56,7 +56,7 @@ def blocks_of(crops: Array, clipped: Array | None = None) -> Blocks:
     if min(crops.shape[2:]) < SIDE:
         none = np.zeros((channels, 0))
         return Blocks(np.zeros((channels, 0, SIDE * SIDE)), none, np.zeros((4, 0), np.intp))
-    missing = np.isnan(crops).any(axis=1, keepdims=True)
+    missing = np.asarray(np.isnan(crops).any(axis=1, keepdims=True))
     missing_share = _windows(missing).mean(axis=(-2, -1))[0]
     # Whole blocks if there are enough of them; scattered holes may leave none.
     candidates = missing_share[missing_share <= _MOST_MISSING]

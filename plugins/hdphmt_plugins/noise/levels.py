@@ -126,12 +126,11 @@ def _telling_coefficients(
 def _bins(means: Array) -> list[Array]:
     order = np.argsort(means, kind="stable")
     ascending = means[order]
-    by_width = np.searchsorted(
-        ascending, np.linspace(*np.quantile(means, [0.001, 0.999]), _BINS + 1)
-    )
-    by_count = np.searchsorted(ascending, np.quantile(means, np.linspace(0, 1, _BINS + 1)))
+    darkest, brightest = np.quantile(means, [0.001, 0.999])
+    by_width = np.searchsorted(ascending, np.linspace(darkest, brightest, _BINS + 1)[1:-1])
+    by_count = np.searchsorted(ascending, np.quantile(means, np.linspace(0, 1, _BINS + 1)[1:-1]))
     cuts = [0]
-    for cut in np.union1d(by_width[1:-1], by_count[1:-1]):
+    for cut in np.union1d(by_width, by_count):
         if min(cut - cuts[-1], len(means) - cut) >= 2 * FEWEST_BLOCKS:
             cuts.append(cut)
     return np.split(order, cuts[1:])

@@ -41,7 +41,9 @@ class MeasuredNoise(NoiseModel):
         covariance = self._estimated().copy()
         if self.veil is not None:
             row, column = np.array(covariance.shape[2:]) // 2
-            covariance[..., row, column] += self.veil * np.outer(*2 * [self.channel_sigmas])
+            covariance[..., row, column] += self.veil * np.outer(
+                self.channel_sigmas, self.channel_sigmas
+            )
         if len(covariance) == channels:
             return covariance
         return np.asarray(np.eye(channels)[..., None, None] * covariance)

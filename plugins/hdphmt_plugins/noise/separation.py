@@ -27,6 +27,7 @@ class Expectation:
     free: tuple[float, ...]  # or else by this much
     steepest: tuple[float, ...]  # growth out of the ring beyond this is texture
     uneven: tuple[float, float]  # the range of the busier blocks' excess that is the noise's own
+    most_climb: float  # of the floor, from ring to ring over its three lowest
     all_texture: float  # so much more excess, and none of a ring is noise
     least_share: float  # of the floor at high frequencies
     allowance: float  # its mean over the picture, relative to the flattest blocks
@@ -39,6 +40,7 @@ ANY_NOISE = Expectation(
     free=(1.4, 1.3, 1.25, 1.15),
     steepest=(2.6, 2.4, 3.8),
     uneven=(1.0, 1.4),
+    most_climb=2.2,
     most_growth=4.0,
     all_texture=1.0,
     least_share=0.0,
@@ -50,12 +52,17 @@ CAMERA_BRIGHTNESS = Expectation(
     free=(1.4, 1.3, 1.25, 1.15),
     steepest=(2.6, 3.0, 3.0),
     uneven=(1.3, 1.5),
+    most_climb=2.4,
     all_texture=1.0,
     least_share=0.6,
     allowance=1.3,
 )
 CAMERA_COLOUR = attrs.evolve(
-    CAMERA_BRIGHTNESS, free=(8.0, 5.0, 3.0, 1.6), steepest=(9.0, 6.0, 3.0), allowance=1.8
+    CAMERA_BRIGHTNESS,
+    free=(8.0, 5.0, 3.0, 1.6),
+    steepest=(9.0, 6.0, 3.0),
+    most_climb=np.inf,
+    allowance=1.8,
 )
 
 
@@ -94,11 +101,17 @@ def noise_energies(scales: Sequence[Floor], expected: Expectation) -> Array:
         growth = levels[-1] / levels[-2]
     levels += levels[-1:] * (SCALES - len(scales))
 
+    # A floor that shows no sign of levelling off is texture all over, if soft and even.
+    climb = np.sqrt(energies[1] / finest.ring(RINGS[2])[0])
+    doubt = min(1.0, expected.most_climb / climb) ** 2
+    first = len(RINGS) - 3
+    levels[first:] = [max(level * doubt, min(level, levels[first - 1])) for level in levels[first:]]
+
     shares = np.zeros(len(RADIUS))
     for ring, level in zip(reversed(RINGS), levels, strict=False):
         shares[ring] = finest.flat[ring] * level / finest.ring(ring)[0]
     coarser = np.repeat(levels[len(RINGS) :], RINGS[0].sum())
-    return expected.allowance * np.concatenate([shares[1:], coarser])
+    return np.asarray(expected.allowance * np.concatenate([shares[1:], coarser]))
 
 
 def correlation_beyond_doubt(floor: Floor) -> float:

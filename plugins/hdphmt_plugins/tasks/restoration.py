@@ -72,7 +72,7 @@ class Restorer:
         variance = np.zeros(plane.shape, dtype) if with_std else None
         unit = self.noise.sigma or 1.0  # keeps variances within float32 in any units
         total = 0.0
-        tiles = tiles_of(*plane.shape[1:], self.task.tile_side(len(plane)))
+        tiles = tiles_of(plane.shape[1], plane.shape[2], self.task.tile_side(len(plane)))
         for rows, columns in progress(tiles, "tiles") if len(tiles) > 1 else tiles:
             box = np.s_[:, rows.pixels, columns.pixels]
             tile_mean, tile_variance = self._restore_tile(plane[box].astype(np.float64), holes[box])
@@ -87,7 +87,9 @@ class Restorer:
             np.sqrt(variance, out=variance)
             variance *= unit
             variance[~np.isfinite(mean)] = np.nan
-        return RestoredPlane(mean, variance, total / max(holes.size - np.count_nonzero(holes), 1))
+        return RestoredPlane(
+            mean, variance, total / max(holes.size - int(np.count_nonzero(holes)), 1)
+        )
 
     def _restore_tile(self, pixels: Array, holes: Array) -> tuple[Array, Array]:
         pixels = filled(pixels, holes)
