@@ -2,6 +2,7 @@
 
 import tomllib
 from collections.abc import Callable, Mapping
+from functools import partial
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Any, Literal, TypeVar, cast, get_args, get_origin
@@ -90,9 +91,9 @@ def build(wanted: Callable[..., Built], table: Any, folder: Path = Path()) -> Bu
     for scalar in _SCALARS:
         converter.register_structure_hook(scalar, _scalar)
     converter.register_structure_hook(Path, lambda value, _: folder / _path(value))
-    converter.register_structure_hook_func(lambda kind: get_origin(kind) is Literal, _choice)
+    converter.register_structure_hook_func(partial(_is_generic, Literal), _choice)
     converter.register_structure_hook_func(
-        lambda kind: get_origin(kind) is tuple, lambda value, kind: _tuple(converter, value, kind)
+        partial(_is_generic, tuple), lambda value, kind: _tuple(converter, value, kind)
     )
     converter.register_structure_hook_func(
         lambda kind: isinstance(kind, type) and attrs.has(kind),
@@ -112,6 +113,10 @@ def describe(record: Any) -> Any:
     if isinstance(record, tuple | list):
         return [describe(item) for item in record]
     return str(record) if isinstance(record, Path) else record
+
+
+def _is_generic(origin: object, kind: object) -> bool:
+    return get_origin(kind) is origin
 
 
 def _scalar(value: Any, kind: type) -> Any:

@@ -38,7 +38,10 @@ def load_model(path: str | os.PathLike[str], kind: str | None = None) -> tuple[s
     """The file's kind and content. Lists come back as tuples."""
     try:
         with Path(path).open("rb") as file, np.lib.npyio.NpzFile(file) as arrays:
-            if sum(member.file_size for member in arrays.zip.infolist()) > MOST_UNPACKED_BYTES:
+            if (
+                sum(member.file_size for member in zipfile.ZipFile(file).infolist())
+                > MOST_UNPACKED_BYTES
+            ):
                 raise ModelFileError(f"unpacks to over {MOST_UNPACKED_BYTES >> 30} GiB.")
             manifest = json.loads(arrays["manifest"].tobytes())
             if manifest["format"] > FORMAT:

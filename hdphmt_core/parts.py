@@ -3,7 +3,7 @@
 import math
 from abc import ABC
 from collections.abc import Callable
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, TypeVar, cast
 
 import attrs
 
@@ -36,7 +36,7 @@ def require(part: Part, capability: Callable[..., Capability], needed_by: str) -
     """Return `part` as the interface `capability`, or name what it lacks."""
     assert isinstance(capability, type)
     if isinstance(part, capability):
-        return part
+        return cast(Capability, part)
     methods = sorted(set(getattr(capability, "__abstractmethods__", ())) - set(dir(part)))
     raise ConfigError(
         f"{needed_by} needs the capability {capability.__name__} ({', '.join(methods)}), "

@@ -29,7 +29,8 @@ def storable(name: str) -> Callable[[Record], Record]:
 
 
 def _floored(probabilities: ArrayLike) -> Array:
-    return np.maximum(np.asarray(probabilities), PROBABILITY_FLOOR)
+    floored: Array = np.maximum(probabilities, PROBABILITY_FLOOR)
+    return floored
 
 
 @storable("transitions")

@@ -40,7 +40,7 @@ def _emit_exp(builder: Any, x: Any, form: _Format) -> Any:
         builder.module.declare_intrinsic("llvm.rint", [real], _unary(real)), [power]
     )
     fit = np.polynomial.Chebyshev.interpolate(np.exp2, form.exp_degree, domain=[-0.5, 0.5])
-    coefficients = fit.convert(kind=np.polynomial.Polynomial).coef.tolist()
+    coefficients = fit.convert(kind=np.polynomial.Polynomial).coef.astype(float).tolist()
     fractional = _horner(builder, builder.fsub(power, whole), coefficients)
     # Through 32 bits, because AVX2 cannot convert to 64-bit integers.
     exponent = builder.sext(builder.fptosi(whole, ir.IntType(32)), integer)

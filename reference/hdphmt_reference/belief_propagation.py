@@ -37,7 +37,7 @@ class Trees:
     def log_transition(self, node: int) -> Array:
         """log pi(state | parent's state), with a row for each state of the parent."""
         if self.parent[node] < 0:
-            return self.log_root[self.label[node]][None]
+            return np.atleast_2d(self.log_root[self.label[node]])
         matrix: Array = self.log_child[self.label[node]]
         return matrix
 

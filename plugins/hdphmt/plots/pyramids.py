@@ -78,7 +78,7 @@ def pairwise_histograms(pyramids: Mapping[str, Sequence[Sequence[Array]]]) -> Fi
         edges = [np.linspace(-limit, limit, PAIR_BINS + 1) for limit in reach]
         axes[0, column].set_title(relation, fontsize="medium")
         for row, (name, found) in enumerate(pairs.items()):
-            counts = np.histogram2d(*found[relation], bins=edges)[0].T
+            counts = np.histogramdd(found[relation].T, edges)[0].T
             joint, conditional = axes[row, column], axes[len(pairs) + row, column]
             joint.contour(np.log1p(counts), levels=6, linewidths=0.8)
             conditional.imshow(

@@ -19,7 +19,7 @@ def curves(
     log_x: bool = False,
 ) -> Figure:
     """Named lines, each a list of (x, y) points. An x may be a number or a name."""
-    figure, ((axes,),) = panels(1, 1, 6.0, 4.2)
+    figure, ((axes,),) = panels(1, 1, 8.0, 4.2)
     handles = []
     for number, points in enumerate(lines.values()):
         named = any(isinstance(x, str) for x, _ in points)
@@ -27,12 +27,17 @@ def curves(
             *([(literal(x), y) for x, y in points] if named else sorted(points)), strict=True
         )
         handles += axes.plot(x, y, marker=MARKERS[number % len(MARKERS)], markersize=4)
-    if log_x:
+    if log_x and not any(isinstance(x, str) for points in lines.values() for x, _ in points):
         axes.set_xscale("log")
+        axes.xaxis.set_major_formatter("{x:g}")
+        axes.set_xticks(sorted({x for points in lines.values() for x, _ in points}))
+        axes.minorticks_off()
     axes.set(xlabel=literal(x_label), ylabel=literal(y_label))
     axes.grid(alpha=0.3)
     if any(lines):
-        axes.legend(handles, list(map(literal, lines)), fontsize="small")
+        figure.legend(
+            handles, list(map(literal, lines)), fontsize="small", loc="outside right upper"
+        )
     return figure
 
 

@@ -36,7 +36,7 @@ def spread_covariances(values: Array, n_states: int, least: float, rng: Rng) -> 
 def _common_directions(values: Array, count: int, rng: Rng) -> Array:
     """Unit vectors (count, D) by k-means on lines through the origin."""
     units = values / np.maximum(np.linalg.norm(values, axis=1, keepdims=True), np.finfo(float).tiny)
-    directions = units[rng.integers(len(units), size=count)]
+    directions: Array = units[rng.integers(len(units), size=count)]
     for _ in range(CLUSTERING_ROUNDS):
         alignment = units @ directions.T
         nearest = np.abs(alignment).argmax(axis=1)

@@ -1,5 +1,6 @@
 """The papers' forest of quadtrees (journal Fig. 8)."""
 
+from collections.abc import Sequence
 from functools import lru_cache
 from itertools import pairwise
 from typing import ClassVar, Literal
@@ -8,6 +9,11 @@ import attrs
 import numpy as np
 
 from hdphmt_core import Forest, InputError, Topology, within
+
+
+def _hashable(grid: Sequence[int]) -> tuple[int, int]:
+    rows, columns = grid
+    return rows, columns
 
 
 @attrs.frozen(kw_only=True)
@@ -23,7 +29,7 @@ class Quadtree(Topology):
     transitions: Literal["direction", "tied", "level-direction"] = "direction"
     root_grid: tuple[int, int] = attrs.field(
         default=(1, 1),
-        converter=tuple[int, int],
+        converter=_hashable,
         validator=attrs.validators.deep_iterable(within(1)),
     )
 
