@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy import ndimage
 
 import hdphmt
 from hdphmt.noise import PoissonGaussianNoise, WhiteNoise
@@ -169,3 +170,15 @@ def test_bad_input_is_refused_with_its_cause(noisy, options, cause):
     with pytest.raises(hdphmt.Error, match=cause) as refusal:
         denoise(noisy, **options)
     assert isinstance(refusal.value, ValueError)
+
+
+def test_a_soft_picture_gains_from_half_size_and_keeps_its_sharp_spot(monkeypatch):
+    rng = np.random.default_rng(0)
+    clean = 20 * np.exp(3 * ndimage.gaussian_filter(rng.normal(size=(128, 127)), 2))
+    clean[60, 60] = 300
+    noisy = rng.poisson(clean)
+    both = hdphmt.denoise(noisy, noise=PoissonGaussianNoise(gain=1), preset="fast")
+    monkeypatch.setattr("hdphmt_plugins.tasks.restoration.with_half_size", lambda full, *_: full)
+    alone = hdphmt.denoise(noisy, noise=PoissonGaussianNoise(gain=1), preset="fast")
+    assert np.std(both - clean) < 0.98 * np.std(alone - clean)
+    assert both[60, 60] == pytest.approx(alone[60, 60], rel=0.01)

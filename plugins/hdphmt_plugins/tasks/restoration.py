@@ -6,10 +6,11 @@ from typing import Self
 import attrs
 import numpy as np
 
-from hdphmt_core import Array, NoiseModel, PluginError, parallel_map, progress
+from hdphmt_core import Array, Estimate, NoiseModel, PluginError, parallel_map, progress
 from hdphmt_plugins.tasks.contrast import contrast_range
 from hdphmt_plugins.tasks.denoise import Denoise
 from hdphmt_plugins.tasks.holes import filled, holes_in
+from hdphmt_plugins.tasks.oversampling import with_half_size
 from hdphmt_plugins.tasks.tiles import crop_boxes, tiles_of
 
 # The noise and the contrast are measured on this many values at most, from this many planes.
@@ -100,16 +101,21 @@ class Restorer:
         if not noisy.any() or self.data_range == 0:
             return pixels, np.zeros_like(pixels)
         stabilised = self.noise.stabilise(pixels)
-        # Every tile gets the same random numbers, so that neighbours agree where they overlap.
-        rng = np.random.default_rng(self.seed)
-        found = self.task.run_stages(
-            stabilised[noisy], autocovariance[noisy][:, noisy], self.data_range, rng
-        )
+        inputs = stabilised[noisy], autocovariance[noisy][:, noisy]
+        found = self._run_stages(*inputs)
+        # Plain white noise gets the preset's stages and nothing else, as in the literature.
+        if stabilised is not pixels or autocovariance.shape[2:] != (1, 1):
+            found = with_half_size(found, *inputs, self._run_stages)
         mean, variance = stabilised.copy(), np.zeros_like(pixels)
         mean[noisy], variance[noisy] = found.mean, np.maximum(found.variance, 0)
         mean, variance = self.noise.undo(mean, variance, pixels)
         mean[~noisy] = pixels[~noisy]
         return mean, variance
+
+    def _run_stages(self, pixels: Array, autocovariance: Array) -> Estimate:
+        # Every tile gets the same random numbers, so that neighbours agree where they overlap.
+        rng = np.random.default_rng(self.seed)
+        return self.task.run_stages(pixels, autocovariance, self.data_range, rng)
 
     def _restore_grey(self, plane: Array, with_std: bool) -> RestoredPlane:
         if _has_equal_channels(plane):
