@@ -57,13 +57,24 @@ def simulate(parents: Array, n_states: int, rng: Rng) -> tuple[Array, Array]:
     return SPACING * np.column_stack(cells)[states] + rng.standard_normal((len(states), 2)), states
 
 
-def regimes(rng: Rng, n_states: int = 8, dimension: int = 8) -> tuple[Array, Array]:
-    """One sequence of long regimes that the model does not describe: each oscillates about its
-    mean, in a plane and with a period of its own, under noise that is correlated in time."""
-    states = np.repeat(rng.permutation(4 * n_states) % n_states, rng.integers(30, 90, 4 * n_states))
-    means = 0.7 * rng.standard_normal((n_states, dimension))
-    planes = 0.7 * rng.standard_normal((n_states, 2, dimension))
-    phase = np.cumsum(2 * np.pi / rng.uniform(8, 25, n_states)[states])
-    waves = np.einsum("nc,ncd->nd", np.c_[np.cos(phase), np.sin(phase)], planes[states])
-    noise = lfilter([0.25], [1, -0.8], rng.standard_normal(waves.shape), axis=0)
-    return means[states] + waves + noise, states
+def regimes(rng: Rng, dimension: int, n_states: int = 10) -> tuple[Array, Array, list[int]]:
+    """Values, states and lengths of five recordings of regimes that the model does not describe.
+
+    Each regime oscillates about its mean, with a period, a size and an overtone of its own. They
+    vary between recordings, some are commoner than others, and the noise is correlated in time.
+    """
+    means = 0.4 * rng.standard_normal((n_states, dimension))
+    shapes = rng.standard_normal((n_states, 4, dimension)) * np.c_[[1, 1, 0.4, 0.4]]
+    shapes *= 0.7 * rng.lognormal(0, 0.6, (n_states, 1, dimension))
+    periods, shares = rng.uniform(8, 25, n_states), rng.dirichlet(np.full(n_states, 3))
+    values, states = [], []
+    for _ in range(5):
+        path = np.repeat(rng.choice(n_states, 7, p=shares), rng.integers(30, 90, 7))
+        phase = np.cumsum(2 * np.pi / periods[path])
+        waves = np.c_[np.cos(phase), np.sin(phase), np.cos(2 * phase), np.sin(2 * phase)]
+        own = shapes * rng.lognormal(0, 0.2, shapes.shape)
+        noise = lfilter([0.2], [1, -0.7], rng.standard_normal((len(path), dimension)), axis=0)
+        values.append(means[path] + np.einsum("nc,ncd->nd", waves, own[path]) + noise)
+        states.append(path)
+    mixing = np.eye(dimension) + 0.3 * rng.standard_normal((dimension, dimension))
+    return np.concatenate(values) @ mixing, np.concatenate(states), [len(path) for path in states]

@@ -24,8 +24,8 @@ from hdphmt_plugins.emissions import gaussian_kernels, wishart
 from hdphmt_plugins.emissions.quadratic import outer_sums, quadratic_form
 from hdphmt_plugins.emissions.student import student_rows
 
-# The prior's mean is worth this many values: a state may lie several of its own widths away.
-MEAN_STRENGTH = 0.05
+# The prior's mean is worth this many values: a state may lie dozens of its own widths away.
+MEAN_STRENGTH = 0.001
 # The prior is scaled without each column's extremes, or one wild value would blur every state.
 CLIPPED_SHARE = 0.005
 # The share of the correlations that is dropped, so that a repeated column leaves the prior proper.

@@ -42,6 +42,16 @@ class Links:
             parent, label, children, np.cumsum(np.bincount(parent + 1, None, len(parent) + 1))
         )
 
+    def descent(self, node: int, states: Array, pair: Array, reach: int) -> list[int]:
+        """The node, its first child and so on, for as long as they are in either state."""
+        line = [node]
+        while len(line) < reach and self.child_starts[node] < self.child_starts[node + 1]:
+            node = self.children[self.child_starts[node]]
+            if states[node] != pair[0] and states[node] != pair[1]:
+                break
+            line.append(node)
+        return line
+
 
 def allocate(
     emission: ConjugateEmission,
@@ -50,12 +60,16 @@ def allocate(
     states: Array,
     pair: Array,
     anchors: Array,
+    reach: int,
     pseudo_counts: Array,
     n_root_labels: int,
     uniforms: Array | None,
     least: float = -math.inf,
 ) -> tuple[Array, float]:
     """Deal the nodes of the two states `pair`, keeping each of the `anchors` in its own.
+
+    Each state starts out like its anchor and the line of up to `reach` - 1 nodes below it, since a
+    single value says little of a long regime.
 
     Returns all nodes' states, and the log-probability of that deal. Without `uniforms` (N,), the
     deal is that of `states`, and scoring stops once it is below `least`. `pseudo_counts` is the
@@ -69,7 +83,9 @@ def allocate(
     forced = (states[members] == pair[1]).astype(float)
     uniforms = forced if uniforms is None else np.where(is_free, uniforms[members], forced)
     seen, totals = pseudo_counts.copy(), pseudo_counts.sum(axis=1)
-    statistics = emission.hard_statistics(values[anchors], np.arange(2), 2)
+    seeds = [links.descent(anchor, states, pair, reach) for anchor in anchors]
+    sides = np.repeat([0, 1], [len(seed) for seed in seeds])
+    statistics = emission.hard_statistics(values[seeds[0] + seeds[1]], sides, 2)
     start, log_probability = 0, 0.0
     while start < len(members) and log_probability >= least:
         block = slice(start, start + max(LEAST_BLOCK, int(BLOCK_SHARE * start)))

@@ -19,6 +19,7 @@ from hdphmt_core import (
     Problem,
     Rng,
     Sampler,
+    Transitions,
     burn_in,
     require,
     storable,
@@ -54,7 +55,7 @@ class BlockedGibbs(Sampler):
 
     `stickiness` is a count that the prior adds to each state's transitions to itself. Each sweep
     proposes `split_merge` moves that split a state or merge two; an emission that is not conjugate
-    has no marginal to judge them by, and goes without.
+    has no marginal to judge them by, and goes without. With the moves, a chain starts from one state.
     """
 
     name: ClassVar[str] = "blocked"
@@ -76,6 +77,8 @@ class BlockedGibbs(Sampler):
     def init(self, problem: Problem, rng: Rng, start: Draw | None) -> BlockedState:
         if self.split_merge and problem.earlier:
             raise ConfigError("split_merge cannot take earlier counts. Set split_merge = 0.")
+        if start is None and self.split_merge and isinstance(problem.emission, ConjugateEmission):
+            start = _with_one_state(self.first_draw(problem, rng))
         return BlockedState(start or self.first_draw(problem, rng))
 
     def step(
@@ -162,3 +165,14 @@ class BlockedGibbs(Sampler):
                 clean += emission.sample_clean_statistics(parameters, noisy, covariance, rng)
             parameters = emission.sample_posterior(clean + earlier, rng)
         return parameters, attrs.evolve(counts, statistics=clean)
+
+
+def _with_one_state(draw: Draw) -> Draw:
+    """Splits of one state find long regimes, where a start from many cuts each into its phases."""
+    first = np.eye(len(draw.state_weights))[0]
+    root, child = draw.transitions.root, draw.transitions.child
+    return attrs.evolve(
+        draw,
+        transitions=Transitions(0 * root + first, 0 * child + first),
+        parameters={name: array[[0] * len(first)] for name, array in draw.parameters.items()},
+    )

@@ -27,6 +27,8 @@ from hdphmt_plugins.samplers.sticky import staying
 SPLIT_SHARE = 0.2
 # The beta distribution by which a split shares out the state's weight.
 SPLIT_WEIGHTS = np.ones(2)
+# A split's states are seeded by lines of one of these lengths, for short regimes and for long.
+REACHES = (1, 30, 30)
 # How strongly a merge prefers a partner whose values are alike.
 PARTNER_SHARPNESS = 4.0
 # Past this loss, in units of the pair's entropy, all partners are equally unlikely.
@@ -76,7 +78,7 @@ class Moves:
         pair = np.array([state, rng.choice(empty)])
         anchors = np.array([anchor, rng.choice(others[others != anchor])])
         undealt = attrs.evolve(merged, weights=_reshared(merged.weights, pair, SPLIT_WEIGHTS, rng))
-        states, log_deal = self._deal(undealt, pair, anchors, rng.random(len(merged.states)))
+        states, log_deal = self._deal(undealt, pair, anchors, rng, rng.random(len(merged.states)))
         split = Assignment(states, self._recount(merged.counts, states, pair), undealt.weights)
         log_ratio = self._log_odds(split, merged, pair) - self.exactness * log_deal
         return split if log_ratio > -rng.standard_exponential() else None
@@ -97,7 +99,7 @@ class Moves:
             return None
         least /= self.exactness
         anchors = np.array([rng.choice(np.flatnonzero(split.states == state)) for state in pair])
-        return merged if self._deal(split, pair, anchors, None, least)[1] >= least else None
+        return merged if self._deal(split, pair, anchors, rng, None, least)[1] >= least else None
 
     def _log_odds(
         self, split: Assignment, merged: Assignment, pair: Array, partners: Array | None = None
@@ -159,12 +161,14 @@ class Moves:
         assignment: Assignment,
         pair: Array,
         anchors: Array,
+        rng: Rng,
         uniforms: Array | None,
         least: float = -math.inf,
     ) -> tuple[Array, float]:
         prior = self._pseudo_counts(assignment)
         nodes = self.emission, self.values, self.links, assignment.states
-        return allocate(*nodes, pair, anchors, prior, len(assignment.counts.root), uniforms, least)
+        seeds = pair, anchors, int(rng.choice(REACHES))
+        return allocate(*nodes, *seeds, prior, len(assignment.counts.root), uniforms, least)
 
     def _recount(self, old: Counts, states: Array, pair: Array) -> Counts:
         parent, label = self.links.parent, self.links.label

@@ -1,0 +1,15 @@
+#!/usr/bin/env bash
+# Install the example plugin into VENV, which holds hdphmt, and run the tutorial there.
+# Usage: examples/check.sh VENV
+set -euo pipefail
+examples=$(cd "$(dirname "$0")" && pwd)
+bin=$(cd "${1:?give the path of a virtual environment that holds hdphmt}" && pwd)/bin
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+cd "$scratch"
+
+"$bin/python" -m pip install --quiet --no-deps "$examples/hdphmt-example"
+"$bin/hdphmt" plugins > listing.txt
+grep -F "poisson  (hdphmt-example" listing.txt
+"$bin/hdphmt" plugins --check poisson --check edge-counts
+"$bin/python" "$examples/run_tutorial.py"
