@@ -1,5 +1,6 @@
 import enum
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -158,3 +159,9 @@ def test_features_that_do_not_suit_the_emission_are_refused():
     task = load_task("categorize", "sift-hmt", {"features.words": 0})
     with pytest.raises(hdphmt.Error, match="'dense-sift' do not suit"):
         task.check()
+
+
+@pytest.mark.parametrize("name", ["format-1-categorizer", "format-1-categorizer-words"])
+def test_a_file_of_the_first_format_still_opens(name):
+    model = hdphmt.load(Path(__file__).parent / "fixtures" / f"{name}.npz")
+    assert list(model.predict(TEST)) == TRUTH

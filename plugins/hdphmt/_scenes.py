@@ -22,7 +22,7 @@ class Pictures(Sequence[Array]):
     """Arrays or paths, made grey when they are asked for, so that no second copy is held."""
 
     def __init__(self, images: Any) -> None:
-        shape = getattr(images, "shape", ())
+        shape: Sequence[int] = getattr(images, "shape", ())
         is_one = len(shape) == 2 or (len(shape) == 3 and shape[2] <= MOST_CHANNELS)
         if is_one or isinstance(images, str | os.PathLike) or not isinstance(images, Iterable):
             raise InputError("give a list of pictures. For one picture, that is [picture].")
@@ -86,7 +86,7 @@ def number_labels(labels: Any, n_pictures: int) -> tuple[Array, Array]:
     if isinstance(labels, str) or not isinstance(labels, Iterable):
         raise InputError(f"give a list of labels, one for each picture; not {labels!r}.")
     is_column = getattr(labels, "shape", ())[1:] == (1,)
-    items = list(np.ravel(labels) if is_column else labels)  # type: ignore[arg-type]
+    items = list(np.asarray(labels)[:, 0] if is_column else labels)
     if len(items) != n_pictures:
         raise InputError(f"there are {n_pictures} pictures but {len(items)} labels.")
     try:

@@ -94,8 +94,9 @@ class DiagonalGaussian(DifferentiableEmission):
             return terms
 
         base = statistics[:, :1] / 2 * np.log(2 * np.pi)
-        marginal: Array = log_normaliser(statistics) - log_normaliser(0 * statistics) - base
-        return marginal.sum(axis=1)
+        terms = log_normaliser(statistics) - log_normaliser(0 * statistics) - base
+        marginal: Array = terms.sum(axis=1)
+        return marginal
 
     def gradient(self, parameters: Parameters, statistics: Array) -> Array:
         count, (sums, squares) = statistics[:, :1], np.hsplit(statistics[:, 1:], 2)

@@ -48,7 +48,7 @@ class FisherVector:
                     pulls[stripe] += emission.gradient(self.draw.parameters, statistics)
 
         surplus = occupancy - occupancy.sum(axis=1, keepdims=True) * self.shares
-        gradients = np.dstack([surplus, pulls] if np.ndim(pulls[0]) else [surplus])
+        gradients = np.dstack([surplus, np.array(pulls)] if np.ndim(pulls[0]) else [surplus])
         gradients /= np.sqrt(self.shares)[:, None]
         blocks = [_normalised(gradient, self.stripes**-0.5) for gradient in gradients]
         blocks.append(_normalised(gradients.sum(axis=0), 1.0))
