@@ -35,6 +35,8 @@ class Sampler(Part):
     """
 
     kind: ClassVar[str] = "sampler"
+    # Whether its steps keep the posterior, which `hdphmt.testing` then checks.
+    exact: ClassVar[bool] = True
 
     max_states: int = attrs.field(default=32, validator=within(1, MOST_STATES))
     sweeps: int = attrs.field(default=100, validator=within(1))
