@@ -15,6 +15,12 @@ MOST_CROPS = 200
 COVERAGE, HALF_WIDTH = 0.9, 1.6449
 # The spread of overlapping patches' estimates adds to their mean variance with this weight.
 SPREAD_WEIGHT = 3.0
+# Fewer shifts than the map was fitted with disagree less and err more: the log of the variance
+# grows by this over their number.
+FEW_SHIFTS = 0.85
+# Flat parts of photographs hold grain of about this variance, in squared grey levels, which no
+# estimate recovers. The training pictures have little of it.
+GRAIN = 0.7
 # The map is fitted within these noise deviations, in grey levels, and held constant beyond them.
 SIGMA_LIMITS = (4.0, 110.0)
 # It is also held beyond these shares of the noise's variance, which keeps it rising.
@@ -22,13 +28,17 @@ SHARE_LIMITS = (0.005, 1.5)
 _ITERATIONS = 30
 
 
-def calibrated_variance(found: TreeEstimate, noise_variances: Array, calibration: Array) -> Array:
+def calibrated_variance(
+    found: TreeEstimate, noise_variances: Array, calibration: Array, n_shifts: int
+) -> Array:
     """The variance (C, H, W) of the Gaussian whose 90% interval holds 90% of the errors."""
     raw, terms = _terms(found, noise_variances)
     correction = sum(
         weight * term for weight, term in zip(calibration.tolist(), terms, strict=True)
     )
-    variance: Array = raw * np.exp(correction)
+    grain = GRAIN * (noise_variances / (noise_variances + 4 * GRAIN))[:, None, None]
+    variance: Array = raw * np.exp(correction + FEW_SHIFTS * (1 / n_shifts - 1 / SHIFTS))
+    variance += grain
     return variance
 
 

@@ -41,7 +41,7 @@ class Round:
 def refine(
     noisy: Array, pilot: Array, doubt: Array, autocovariances: Array, plan: Round, phase: int
 ) -> Array:
-    """Improve `pilot`, whose variance is its `doubt`, from `noisy`: all (C, H, W), sides 32 or more.
+    """Improve `pilot`, whose variance is its `doubt`, from `noisy`: all (C, H, W), at least 32 px.
 
     All are in units of the noise, whose `autocovariances` are (C, h, w). The components share their
     groups, but each has its own Gaussians: 32 patches are too few to span them together.

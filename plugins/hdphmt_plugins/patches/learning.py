@@ -10,6 +10,7 @@ from hdphmt_core import (
     ConjugateEmission,
     Counts,
     Dataset,
+    Fit,
     Franchise,
     Inference,
     Observed,
@@ -131,8 +132,11 @@ def random_crops(pictures: Sequence[Array], count: int, rng: Rng) -> Iterator[Ar
         yield picture[top : top + height, left : left + width] * rng.uniform(*CONTRAST_RANGE)
 
 
-def learn_prior(model: TreeModel, pictures: Sequence[Array], rng: Rng) -> PatchPrior:
-    """Find the states on trees that have contrast, then count them on all trees, without dither."""
+def learn_prior(model: TreeModel, pictures: Sequence[Array], rng: Rng) -> tuple[PatchPrior, Fit]:
+    """Find the states on trees that have contrast, then count them on all trees, without dither.
+
+    The fit is a summary to look at, with one state for each family.
+    """
     n_crops = min(MOST_CROPS, 1 + COVERAGE * sum(p.size for p in pictures) // CROP_SIDE**2)
     crops = random_crops(pictures, n_crops, rng)
     clean = [model.topology.observe(model.features.forward(crop)) for crop in crops]
@@ -143,7 +147,8 @@ def learn_prior(model: TreeModel, pictures: Sequence[Array], rng: Rng) -> PatchP
     data = Dataset(_favour_contrast(dithered, rng))
     family = model.emission.bind(data.some_values(rng))
     emission = Symmetric(family=require(family, ConjugateEmission, "a patch tree"))
-    draw = run_chains(model.sampler, Problem(data, emission), rng).draws[-1]
+    fit = run_chains(model.sampler, Problem(data, emission), rng)
+    draw = fit.draws[-1]
     inference = Inference(emission, draw)
 
     def count(pair: tuple[Observed, Observed]) -> Counts:
@@ -162,7 +167,21 @@ def learn_prior(model: TreeModel, pictures: Sequence[Array], rng: Rng) -> PatchP
     franchise = Franchise(np.tile(weights, N_SYMMETRIES), draw.alpha, draw.gamma)
     transitions = franchise.mean_transitions(Counts(root, child, counts.statistics))
     rarest = int(counts.occupancy.reshape(N_SYMMETRIES, -1).sum(axis=0).argmin())
-    return _untuned_prior(covariances, transitions, rarest)
+    summary = attrs.evolve(
+        draw,
+        transitions=_between_families(transitions),
+        parameters={"covariance": covariances.astype(np.float32)},
+        state_weights=weights * N_SYMMETRIES,
+        counts=None,
+    )
+    return _untuned_prior(covariances, transitions, rarest), Fit((summary,), fit.trace)
+
+
+def _between_families(transitions: Transitions) -> Transitions:
+    """From an upright state of each family to any state of each."""
+    n_families = transitions.n_states // N_SYMMETRIES
+    parts = transitions.root, transitions.child[:, :n_families]
+    return Transitions(*(np.sum(np.split(part, N_SYMMETRIES, axis=-1), axis=0) for part in parts))
 
 
 def _untuned_prior(covariances: Array, transitions: Transitions, outlier: int) -> PatchPrior:

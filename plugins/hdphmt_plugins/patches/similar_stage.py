@@ -33,8 +33,6 @@ LOW_SHARE, LOW_WIDTH = 0.33, 1.5
 # constant, and terms times the log of the doubt and times their own surprise.
 SMALL_SIDE, SMALL_LEAK, SMALL_LEAST_DOUBT = 4, 0.1, 0.05
 SMALL_BLEND = (1.3, 0.41, 0.13)
-# The log of the factor on the variance: a constant, and a term times the surprise.
-RECALIBRATION = (0.0, 0.0)
 
 
 @attrs.frozen(kw_only=True, eq=False)
@@ -74,14 +72,13 @@ class SimilarPatches(Stage):
         detail = (np.diff(pilot[:, :, ::2], axis=1).var(axis=(1, 2)) + 1e-6) ** DETAIL_POWER
         doubt = blur(at_least_one_tree(shares.astype(np.float32)), DOUBT_WIDTH) + 1e-6
         doubt = doubt * (detail / detail.mean())[:, None, None]
-        change, surprise = self._change(noisy, pilot, doubt, lags)
+        change = self._change(noisy, pilot, doubt, lags)
         picture_area = np.s_[:, : shares.shape[0], : shares.shape[1]]
         change = np.tensordot(np.linalg.inv(parts.analysis), (change * units)[picture_area], 1)
-        factor = np.exp(RECALIBRATION[0] + RECALIBRATION[1] * surprise[:1][picture_area])
-        return Estimate(previous.mean + change, previous.variance * factor)
+        return Estimate(previous.mean + change, previous.variance)
 
-    def _change(self, noisy: Array, pilot: Array, doubt: Array, lags: Array) -> tuple[Array, Array]:
-        """What to add to `pilot` and the surprise, both (C, H, W), in units of the noise."""
+    def _change(self, noisy: Array, pilot: Array, doubt: Array, lags: Array) -> Array:
+        """What to add to `pilot` (C, H, W). All are in units of the noise."""
         refined = pilot
         for number in range(self.rounds):
             plan = Round(SIDE, self.stride, LATER_LEAK if number else FIRST_LEAK)
@@ -96,7 +93,7 @@ class SimilarPatches(Stage):
             constant, by_doubt, by_surprise = SMALL_BLEND
             weight = constant + by_doubt * np.log(doubt) + by_surprise * _surprise(small, doubt)
             change += np.clip(weight, 0, 1) * small
-        return change, surprise
+        return change
 
 
 def _surprise(change: Array, doubt: Array) -> Array:

@@ -58,11 +58,11 @@ class PatchTree(Stage):
             )
 
     def learn(self, model: TreeModel, clean: Sequence[Array], rng: Rng) -> tuple[Self, TreeModel]:
-        prior = learn_prior(model, clean, rng)
+        prior, summary = learn_prior(model, clean, rng)
         if self.tuning_steps:
             prior = tune(prior, model.topology, clean, self.tuning_steps, rng)
         prior = attrs.evolve(prior, calibration=calibrate(prior, model.topology, clean, rng))
-        return attrs.evolve(self, prior=prior), model
+        return attrs.evolve(self, prior=prior), attrs.evolve(model, fit=summary)
 
     def apply(
         self, model: TreeModel, picture: NoisyPicture, previous: Estimate | None, rng: Rng
@@ -78,7 +78,9 @@ class PatchTree(Stage):
             found = estimate(
                 prior, model.topology, parts.planes, parts.autocovariances, self.shifts
             )
-            variance = calibrated_variance(found, parts.noise_variances, prior.calibration)
+            variance = calibrated_variance(
+                found, parts.noise_variances, prior.calibration, self.shifts
+            )
             return parts.to_channels(found.mean, variance)
 
         return by_related_channels(picture, denoise)

@@ -46,6 +46,7 @@ class OnlineEM(Sampler):
     each parameter to its posterior mean given that total. Its draws are estimates, not samples."""
 
     name: ClassVar[str] = "online-em"
+    exact: ClassVar[bool] = False
 
     sweeps: int = attrs.field(default=20, validator=within(1))
 
