@@ -61,7 +61,7 @@ def photo(arguments: argparse.Namespace, options: list[str]) -> None:
     large = noisy_bytes(repeated(small, height, height * 3 // 2))
     wall, cpu, megabytes = run_command(large, options)
     denoiser = hdphmt.Denoiser(arguments.preset, channel_axis=-1, n_jobs=arguments.jobs)
-    denoiser.restore(large[:64, :64])
+    denoiser.restore(large[:512, :512])
     start = time.perf_counter(), time.process_time()
     denoiser.restore(large[:512, :512])
     small_wall, small_cpu = time.perf_counter() - start[0], time.process_time() - start[1]

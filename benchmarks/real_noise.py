@@ -128,10 +128,10 @@ class Bench:
 
     def brightness(self) -> None:
         """Spots on a flat background, in photons. A spot is its pixels above half its height."""
-        rows, columns = np.indices((32, 32))
-        distance = np.tile(np.hypot(rows - 15.3, columns - 16.4), (8, 8))
+        rows, columns = np.indices((64, 64))
+        distance = np.tile(np.hypot(rows - 31.3, columns - 32.4), (4, 8))
         width = np.repeat([2, 3, 4, 5], 64)[:, None]
-        for background, height in ((2, 40), (10, 100), (100, 300)):
+        for background, height in ((2, 40), (10, 100), (100, 150)):
             clean = background + height * 0.5 ** ((2 * distance / width) ** 2)
             noisy = self.rng.normal(self.rng.poisson(clean), 1)
             result = self.grey.restore(noisy).mean

@@ -33,6 +33,7 @@ def copied(source, name, channel_axis=None):
     [
         ("a.png", (5, 7, 3), np.uint16, -1),
         ("a.PNG", (1, 1), np.uint8, None),
+        ("a.png", (1, 1, 3), np.uint8, -1),
         ("a.tif", (6, 5, 7), np.int16, None),
         ("a.tif", (3, 5, 7), np.float32, None),
         ("a.ome.tif", (2, 6, 5, 7), np.uint16, None),

@@ -124,3 +124,10 @@ def test_stabilising_is_undone_however_faint_the_noise(rng, model):
     found = estimated(noisy, model)
     undone, _ = found.undo(found.stabilise(noisy), np.zeros_like(noisy), noisy)
     np.testing.assert_allclose(undone, noisy, atol=found.sigma)
+
+
+def test_dithered_pictures_and_icons_have_no_noise(rng):
+    dithered = 255.0 * (rng.uniform(0, 255, PHOTO.shape) < PHOTO)
+    icon = np.kron(rng.integers(0, 256, (32, 8)), np.ones((1, 4)))
+    assert estimated(dithered).sigma == estimated(icon).sigma == 0
+    assert estimated(rng.normal(np.ones_like(icon), 5)).sigma == pytest.approx(5, rel=0.15)

@@ -134,7 +134,7 @@ def _rounding_warning(restorers: list[Restorer], error: float) -> list[str]:
     if not 0 < error < noise or noise < _ROUNDING_VARIANCE:
         return []
     gain, cost = 10 * np.log10([noise / error, 1 + _ROUNDING_VARIANCE / error])
-    if cost < max(_COSTLY_ROUNDING_DB, _COSTLY_SHARE * gain):
+    if min(cost, gain) < max(_COSTLY_ROUNDING_DB, _COSTLY_SHARE * gain):
         return []
     return [
         f"warning: rounding to whole numbers loses about {min(cost, gain):.1f} of the "

@@ -151,7 +151,8 @@ def write_photo(path: Path, series: Series, plane: Pixels, format_name: str) -> 
 
 
 def _samples_last(plane: Pixels) -> Pixels:
-    return np.ascontiguousarray(plane[0] if len(plane) == 1 else np.moveaxis(plane, 0, -1))
+    # A real copy: NumPy calls a view with sides of 1 contiguous whatever its strides.
+    return (plane[0] if len(plane) == 1 else np.moveaxis(plane, 0, -1)).copy()
 
 
 def _described(image: Image.Image, exif: Image.Exif, colours: int, has_alpha: bool) -> Series:

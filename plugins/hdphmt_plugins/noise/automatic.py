@@ -19,6 +19,9 @@ from hdphmt_plugins.noise.signal_dependent import (
 from hdphmt_plugins.noise.spectrum import Spectrum
 from hdphmt_plugins.noise.survey import Survey
 
+_BLOCKS_TO_CHOOSE = 150  # about 56 x 56 pixels; fewer cannot tell correlated noise from texture
+_FEWEST_PIXELS = 100
+_DRAWN_REPEATS = 0.5  # the share of neighbours that are exactly equal
 # How much a line, and a curve, must lower the misfit (about a chi-square) of each channel.
 _PRICE_OF_LINE = 8.0
 _PRICE_OF_CURVE = 30.0
@@ -36,7 +39,10 @@ class AutomaticNoise(NoiseModel):
 
     def estimate(self, crops: Array) -> NoiseModel:
         survey = Survey(crops)
-        if not survey.is_large_enough:
+        is_small = not survey.is_large_enough or len(survey.blocks) < _BLOCKS_TO_CHOOSE
+        if _is_drawn(crops, is_small):
+            return WhiteNoise(sigma=0.0).measured(survey)
+        if is_small:
             return WhiteNoise().measured(survey)
         model, spectrum = _simplest(survey)
         trust = min(1.0, _MOST_UNEVEN_NOISE / spectrum.unevenness) ** _DISTRUST_POWER
@@ -46,6 +52,22 @@ class AutomaticNoise(NoiseModel):
 
     def autocovariance(self, channels: int) -> Array:
         raise InputError("The automatic noise model has not been estimated from a picture yet.")
+
+
+def _is_drawn(crops: Array, is_small: bool) -> bool:
+    """Whether this is a two-tone picture or an icon, whose finest detail is not noise."""
+    values = crops[~np.isnan(crops)]
+    if (
+        len(values) < _FEWEST_PIXELS * crops.shape[1]
+        or np.isin(values, [values.min(), values.max()]).all()
+    ):
+        return True
+    if not is_small:
+        return False
+    # Without the darkest value, which photon counts repeat too.
+    lit = np.where(crops > values.min(), crops, np.nan)
+    steps = (np.diff(lit, axis=axis) for axis in (2, 3))
+    return any((step == 0).sum() > _DRAWN_REPEATS * (~np.isnan(step)).sum() for step in steps)
 
 
 def _simplest(survey: Survey) -> tuple[MeasuredNoise, Spectrum]:

@@ -86,6 +86,8 @@ def fit_energies(basis: Array, observed: Array, weights: Array, start: Array) ->
 
 def white_variance(floor: Floor) -> float:
     """The level that the floor tends to at high frequencies, under texture that falls away."""
+    if floor.flat.max() <= NOTHING:
+        return 0.0
     used = RADIUS >= 3
     radius = RADIUS[used] / 3
     basis = np.stack([radius**0, radius**-2.5, radius**-4])

@@ -76,6 +76,9 @@ def spectrum_of(pyramid: Sequence[Blocks]) -> Spectrum:
         veils.append(_veil(shape, energies[0], scales[0]))
         correlations.append(correlation_beyond_doubt(scales[0]))
         unevenness.append(scales[0].unevenness())
+        if components.is_photograph:
+            # JPEG erases faint noise from some blocks, so the very flattest say little.
+            unevenness.append(1.1 * min(scales[0].ring(ring)[1] for ring in RINGS[1:5]))
     mixing = np.linalg.inv(components.unmixing)
     autocovariance = np.einsum("ak,bk,kyx->abyx", mixing, mixing, np.stack(shapes))
     sigmas = np.sqrt(np.diag(autocovariance[..., REACH, REACH]))
