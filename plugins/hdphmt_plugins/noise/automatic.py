@@ -1,5 +1,6 @@
 """Choosing a noise model from the picture: the simplest one that its flat blocks allow."""
 
+from functools import cache
 from typing import ClassVar
 
 import attrs
@@ -25,6 +26,8 @@ _DRAWN_REPEATS = 0.5  # the share of neighbours that are exactly equal
 # How much a line, and a curve, must lower the misfit (about a chi-square) of each channel.
 _PRICE_OF_LINE = 8.0
 _PRICE_OF_CURVE = 30.0
+# How much more even they must make the low frequencies of correlated noise; a line only no worse.
+_GAIN_OF_LINE, _GAIN_OF_CURVE = 0.92, 1.35
 # Noise is even. A floor more uneven than this is largely texture, and is scaled down.
 _MOST_UNEVEN_NOISE = 1.6
 _DISTRUST_POWER = 6
@@ -72,17 +75,27 @@ def _is_drawn(crops: Array, is_small: bool) -> bool:
 
 def _simplest(survey: Survey) -> tuple[MeasuredNoise, Spectrum]:
     flat, line, curve = np.mean([_costs(levels) for levels in survey.levels], axis=0)
+    plain = cache(survey.spectrum)
+
+    def is_confirmed(levelled: Spectrum, least_gain: float) -> bool:
+        """Under strongly correlated noise the high frequencies can be texture, whose dependence
+        on brightness the noise does not share. Levelling then does the low ones no good."""
+        if levelled.is_white or levelled.is_photograph:
+            return True
+        return plain().coarse_unevenness > least_gain * levelled.coarse_unevenness
+
     if curve < min(flat, line):
         spectrum = survey.spectrum(curved(survey))
-        return CameraNoise().measured(survey, spectrum), spectrum
+        if is_confirmed(spectrum, _GAIN_OF_CURVE):
+            return CameraNoise().measured(survey, spectrum), spectrum
     if line < flat:
         spectrum = survey.spectrum(linear(survey))
         photons = PoissonGaussianNoise if spectrum.is_white else CorrelatedPoissonGaussianNoise
-        return photons().measured(survey, spectrum), spectrum
-    spectrum = survey.spectrum()
-    if spectrum.is_white:
-        return WhiteNoise().measured(survey), spectrum
-    return CorrelatedNoise().measured(survey, spectrum), spectrum
+        if is_confirmed(spectrum, _GAIN_OF_LINE):
+            return photons().measured(survey, spectrum), spectrum
+    if plain().is_white:
+        return WhiteNoise().measured(survey), plain()
+    return CorrelatedNoise().measured(survey, plain()), plain()
 
 
 def _costs(levels: Levels) -> tuple[float, float, float]:

@@ -50,6 +50,10 @@ class Floor:
         pairs = (first | second for first, second in pairwise(RINGS[2:]))
         return min(float(np.mean(self.busier[pair] / self.flattest[pair])) for pair in pairs)
 
+    def coarse_unevenness(self) -> float:
+        ratios = [self.busier[ring].mean() / self.flattest[ring].mean() for ring in RINGS[1:4]]
+        return float(np.mean(ratios))
+
 
 def floor_of(blocks: Blocks, energies: Array) -> Floor:
     """`energies` (blocks, 64) are squared coefficients of one channel, or of a mix of channels."""

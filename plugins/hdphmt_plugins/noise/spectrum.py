@@ -51,7 +51,9 @@ class Spectrum:
     veil: Array  # (C, C), over the channels' sigmas: see `_veil`
     white_variances: Array  # (C,)
     is_white: bool
-    unevenness: float
+    is_photograph: bool
+    unevenness: float  # where it is least
+    coarse_unevenness: float  # at the lower frequencies, where correlated noise is strongest
 
 
 def spectrum_of(pyramid: Sequence[Blocks]) -> Spectrum:
@@ -87,7 +89,9 @@ def spectrum_of(pyramid: Sequence[Blocks]) -> Spectrum:
         veil=(mixing * veils) @ mixing.T / np.outer(sigmas, sigmas),
         white_variances=np.array([white_variance(floor) for floor in floors]),
         is_white=components.are_independent and bool(np.median(correlations) < _WHITE_CORRELATION),
+        is_photograph=components.is_photograph,
         unevenness=min(unevenness),
+        coarse_unevenness=float(np.mean([floor.coarse_unevenness() for floor in floors])),
     )
 
 
