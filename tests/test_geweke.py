@@ -1,4 +1,4 @@
-"""The blocked sampler keeps the joint distribution, and the test can tell when it does not."""
+"""The samplers keep the joint distribution, and the test can tell when one does not."""
 
 import attrs
 import numpy as np
@@ -6,9 +6,11 @@ import pytest
 
 from hdphmt.testing import geweke_test
 from hdphmt_core import Franchise, PluginError
+from hdphmt_plugins.emissions.gaussian import Gaussian
 from hdphmt_plugins.emissions.multinomial import Multinomial
 from hdphmt_plugins.emissions.zero_mean_gaussian import ZeroMeanGaussian
 from hdphmt_plugins.samplers.blocked import BlockedGibbs
+from hdphmt_plugins.samplers.collapsed import CollapsedGibbs
 
 VECTORS = np.random.default_rng(0).standard_normal((20, 2))
 WORDS = np.arange(3)[:, None]
@@ -38,6 +40,27 @@ def test_the_blocked_sampler_passes_a_long_run(noise, resample):
 @pytest.mark.slow
 def test_the_blocked_sampler_passes_on_words():
     geweke_test(blocked(), Multinomial(concentration=0.7), WORDS, **THOROUGH)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("resample", [False, True], ids=["fixed", "resampled"])
+@pytest.mark.parametrize("moves", [0, 6], ids=["gibbs", "split-merge"])
+def test_sticky_transitions_moves_and_missing_values_pass(moves, resample):
+    sampler = blocked(stickiness=3.0, split_merge=moves, resample_concentrations=resample)
+    missing = np.random.default_rng(0).random((24, 2)) < 0.3
+    geweke_test(sampler, Gaussian(), VECTORS, missing=missing, chains=80, steps=15)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("resample", [False, True], ids=["fixed", "resampled"])
+@pytest.mark.parametrize(
+    ("emission", "values"),
+    [(PAPERS, VECTORS), (Multinomial(concentration=0.7), WORDS)],
+    ids=["vectors", "words"],
+)
+def test_the_collapsed_sampler_passes(emission, values, resample):
+    sampler = CollapsedGibbs(alpha=2.0, gamma=2.0, resample_concentrations=resample)
+    geweke_test(sampler, emission, values, n_states=100, chains=60, steps=20)
 
 
 class NoisyTakenAsClean(ZeroMeanGaussian):

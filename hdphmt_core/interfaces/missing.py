@@ -14,4 +14,4 @@ class IncompleteEmission(Emission):
 
     @abstractmethod
     def impute(self, parameters: Parameters, values: Array, states: Array, rng: Rng) -> Array:
-        """`values` with the gaps of each partly observed row drawn, given the rest and its state."""
+        """`values` with each partly observed row's gaps drawn, given the rest and its state."""

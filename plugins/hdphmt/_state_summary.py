@@ -28,7 +28,7 @@ class StateSummary:
             sums, counts = np.zeros((2, n_states, *values.shape[1:]))
             np.add.at(sums, groups, np.nan_to_num(values))
             np.add.at(counts, groups, ~np.isnan(values))
-            return sums / np.where(counts > 0, counts, np.nan)
+            return np.asarray(sums / np.where(counts > 0, counts, np.nan))
 
         mean = averages(observed.values, states)
         std = np.sqrt(averages((observed.values - mean[states]) ** 2, states))

@@ -53,7 +53,7 @@ def _numeral(cell: str) -> str:
 
 @attrs.frozen(eq=False)
 class Table:
-    """The `rows` under the `header`, as wide as it, and the `lines` of the file where they start."""
+    """The `rows` under the `header`, as wide as it, and the `lines` on which they start."""
 
     path: Path
     header: list[str]

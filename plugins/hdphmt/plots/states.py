@@ -89,7 +89,8 @@ def _draw_trees(panel: Axes, forest: Forest, colours: Array) -> None:
     children = np.flatnonzero(forest.parent >= 0)
     edges = np.stack([points[children], points[forest.parent[children]]], axis=1)
     panel.add_collection(LineCollection(list(edges), color="0.6", linewidth=0.5, zorder=1))
-    panel.scatter(*points.T, c=colours[rows], s=np.clip(12_000 / len(rows), 3, 40), linewidths=0)
+    area = np.clip(12_000 / len(rows), 3, 40)
+    panel.scatter(points[:, 0], depth, area, colours[rows], linewidths=0)
     panel.invert_yaxis()
     panel.yaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
     panel.set(xticks=[], ylabel="generation")

@@ -19,6 +19,10 @@ SAMPLE_SIZES = (4, 30)
 FEWEST_EFFECTIVE = 300
 # The density is integrated over the box that holds the middle of each column, up to this dimension.
 MOST_INTEGRATED_COLUMNS = 2
+# A posterior of N_DRAWS values loses far less than this, in nats a value, against the truth.
+MOST_LOSS = 0.1
+# States that take steps side by side, each on two values of its own.
+N_STEPPING = 1000
 
 Identity = Callable[..., str | None]
 
@@ -39,6 +43,10 @@ def check_agreement(emission: Emission, parameters: Parameters, values: Array) -
         for identity, methods in identities:
             found = (identity(emission, own[:size], own[-3:]) for size in SAMPLE_SIZES)
             outcomes.append((next(filter(None, found), None), methods))
+        outcomes.append((_many_values_are_fitted(emission, parameters), posterior))
+    else:
+        methods = ("sample_parameters", "simulate", "log_likelihood")
+        outcomes.append((_steps_keep_the_prior(emission, values), methods))
     failed = [(complaint, methods) for complaint, methods in outcomes if complaint]
     if failed:
         culprit = max(
@@ -158,4 +166,31 @@ def _mean_is_that_of_the_draws(emission: ConjugateEmission, seen: Array, _: Arra
     statistics = _statistics(emission, seen)
     if _differs(_flat(_draws(emission, statistics)), _flat(emission.mean_parameters(statistics))):
         return "the posterior mean is not the mean of the posterior's draws"
+    return None
+
+
+def _many_values_are_fitted(emission: ConjugateEmission, parameters: Parameters) -> str | None:
+    """Catches a posterior that is too far out for the weighted identities to be trusted."""
+    values = emission.simulate(parameters, np.zeros(N_DRAWS, int), seeded())
+    drawn = emission.sample_posterior(_statistics(emission, values), seeded())
+    true, found = (emission.log_likelihood(p, values)[:, 0].mean() for p in (parameters, drawn))
+    return None if found > true - MOST_LOSS else "the posterior of many values does not fit them"
+
+
+def _steps_keep_the_prior(emission: Emission, values: Array) -> str | None:
+    """Geweke's test on the emission alone, which is far keener than with a sampler around it."""
+    rng, states = seeded(), np.arange(2 * N_STEPPING) // 2
+
+    def described(parameters: Parameters, values: Array) -> Array:
+        own = emission.log_likelihood(parameters, values)[np.arange(len(states)), states]
+        return np.column_stack([_flat(parameters), own.reshape(-1, 2).sum(axis=1)])
+
+    parameters = emission.sample_parameters(values[:0], states[:0], N_STEPPING, rng, None)
+    before = described(parameters, emission.simulate(parameters, states, rng))
+    for _ in range(10):
+        values = emission.simulate(parameters, states, rng)
+        parameters = emission.sample_parameters(values, states, N_STEPPING, rng, parameters)
+    after, quartiles = described(parameters, values), np.quantile(before, [0.25, 0.5, 0.75], axis=0)
+    if _differs(before[:, None] > quartiles, after[:, None] > quartiles):
+        return "its steps do not keep the posterior"
     return None

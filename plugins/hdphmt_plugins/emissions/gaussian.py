@@ -42,9 +42,9 @@ IMPUTED_ENTRIES = 2**20
 class Gaussian(CompiledPredictive, IncompleteEmission):
     """Gaussians whose `mean` (K, D) and `covariance` (K, D, D) are normal-inverse-Wishart.
 
-    The prior has `degrees_of_freedom` (by default 2 D + 2), and the scatter matrix `scale` times the
-    data's covariance. A larger scale gives fewer, wider states. The default, 2 D - 2 but at least 1,
-    grows with D, as do the ways in which a state can fit an accident. NaN is a missing entry.
+    The prior has `degrees_of_freedom` (by default 2 D + 2), and the scatter matrix `scale` times
+    the data's covariance. A larger scale gives fewer, wider states. The default, 2 D - 2 but at
+    least 1, grows with D, as do the ways in which a state can fit an accident. NaN is missing.
     """
 
     name: ClassVar[str] = "gaussian"

@@ -55,7 +55,7 @@ class BlockedGibbs(Sampler):
 
     `stickiness` is a count that the prior adds to each state's transitions to itself. Each sweep
     proposes `split_merge` moves that split a state or merge two; an emission that is not conjugate
-    has no marginal to judge them by, and goes without. With the moves, a chain starts from one state.
+    has no marginal to judge them by, and goes without. With moves, a chain starts from one state.
     """
 
     name: ClassVar[str] = "blocked"

@@ -119,7 +119,7 @@ class Moves:
         )
 
     def _score(self, assignment: Assignment, pair: Array, proposal: Array) -> float:
-        """log p(states, weights), less the log density of the pair's shares under Beta(proposal)."""
+        """log p(states, weights), less the log density of the pair's shares in Beta(proposal)."""
         weights, customers = assignment.weights, stack_rows(assignment.counts)
         prior = self._pseudo_counts(assignment)
         used, masses = customers > 0, prior.sum(axis=1)
@@ -132,7 +132,7 @@ class Moves:
         """Nearly the shares' posterior: each row that leads to a state has a table or more."""
         leading = np.count_nonzero(counts.root[:, pair[0]])
         leading += np.count_nonzero(counts.child[..., pair[0]])
-        return np.array([leading, 0]) + self.weight_prior
+        return np.array([leading + self.weight_prior, self.weight_prior])
 
     def _partners(self, assignment: Assignment, state: int) -> Array:
         """The probability (K,) that each other state is offered to `state`.

@@ -19,8 +19,7 @@ from hdphmt_core import (
 
 def present(values: Array) -> Array:
     """Whether each row has any entry, (n,)."""
-    rows: Array = ~np.isnan(values).all(axis=1)
-    return rows
+    return np.asarray(~np.isnan(values).all(axis=1))
 
 
 def tolerating_gaps(emission: Emission, values: Array) -> Emission:

@@ -106,7 +106,7 @@ class Segment(Task):
         States of a few nodes come and go from sweep to sweep, while those that the data need stay.
         """
         by_chain = np.arange(len(log_likelihoods)).reshape(self.sampler.n_chains, -1)
-        best = by_chain[log_likelihoods[by_chain].mean(axis=1).argmax()]
+        best: list[int] = by_chain[log_likelihoods[by_chain].mean(axis=1).argmax()].tolist()
         draws = self.learned.draws
         return draws[
             min(best, key=lambda i: (np.count_nonzero(_sizes(draws[i])), -log_likelihoods[i]))

@@ -1,0 +1,125 @@
+"""`hdphmt segment`, and tables as people save them."""
+
+import csv
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+from numpy.testing import assert_array_equal
+
+from hdphmt._table_forest import read_nodes
+from hdphmt._tables import read_table
+from hdphmt.cli import main
+from hdphmt_core import InputError
+
+CLEAN = "cell,mother,size,speed\n1,,1.5,10\n2,1,,20\n3,1,-2.25,30\n4,3,4.0,45\n"
+SEMICOLONS = CLEAN.replace(",", ";").replace(".", ",")
+HEADER, *ROWS = CLEAN.splitlines()
+TREE = {"id": "cell", "parent": "mother"}
+
+
+@pytest.fixture
+def read(tmp_path):
+    def nodes(text, **options):
+        (tmp_path / "table.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
+        return read_nodes(read_table(tmp_path / "table.csv"), **options)
+
+    return nodes
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN,
+        SEMICOLONS,
+        "sep=;\n" + SEMICOLONS,
+        "Cells; day 2, 2024;;\n;;;\n" + SEMICOLONS + ";;;\n",
+        CLEAN.replace(",", "\t"),
+        CLEAN.replace(",", ", "),
+        CLEAN.replace("1.5", '"1,5"').replace("-2.25", '"-2,25"').replace("4.0", "4"),
+        "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
+        CLEAN.replace("\n", "\n\n  \n"),
+        CLEAN.replace("\n", ",\n"),
+        "My cells\nExported,2024\n\n" + CLEAN,
+        CLEAN.replace(",,", ",NA,"),
+        CLEAN.replace("1,,1.5", "1,-1,1.5").replace(",1,", ",1.0,"),
+        CLEAN.replace("cell,mother", " Cell ,MOTHER"),
+        CLEAN.replace("-2.25", "\N{MINUS SIGN}225e-2"),
+        "\n".join([HEADER, *ROWS[::-1]]),
+        "cell,mother,size,speed\nA,,1.5,10\nAé,A,,20\nB,A,-2.25,30\nC,B,4,45",
+        "\n".join(["," + HEADER, *(f"{n},{row}" for n, row in enumerate(ROWS))]),
+    ],
+)
+def test_tables_as_people_save_them_give_the_same_nodes(read, text):
+    nodes = read(text, **TREE)
+    assert_array_equal(nodes.values, [[1.5, 10], [np.nan, 20], [-2.25, 30], [4, 45]])
+    assert_array_equal(nodes.parents, [-1, 0, 0, 2])
+    assert nodes.columns == ["size", "speed"]
+
+
+@pytest.mark.parametrize(
+    "text", ["x\n1.5\nNA\n2\n", "x\n1,5\nNA\n2\n", "Title\n\nx\n1.5\n\nn/a\n2", "1.5\nNA\n2\n"]
+)
+def test_a_single_column_is_one_sequence(read, text):
+    assert_array_equal(read(text).values, [[1.5], [np.nan], [2]])
+    assert_array_equal(read(text).parents, [-1, 0, 1])
+
+
+def test_interleaved_sequences_are_told_apart_and_clocks_left_out(read):
+    text = "run,time,unit,x\n" + "".join(f"{'ab'[n % 2]},{n // 2},1,{n % 3}\n" for n in range(30))
+    nodes = read(text, sequence="run")
+    assert_array_equal(nodes.parents, [-1, -1, *range(28)])
+    assert nodes.columns == ["x"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (CLEAN.replace("3,1,", "3,4,"), "row 4: '3' is its own ancestor"),
+        ("Title\n\n" + CLEAN.replace("4,3,", "4,9,"), "row 7: unknown parent '9'"),
+        (CLEAN.replace("4,3,", "2,3,"), "row 5: the id '2' is repeated: row 3"),
+        (CLEAN.replace("4,3,", ",3,"), "row 5: the column 'cell' has no id"),
+        (CLEAN.replace("30", "about 30"), "row 4: 'about 30' in the column 'speed'"),
+        (CLEAN.replace("30", "1e999"), "row 4: '1e999'"),
+        (CLEAN.replace("30", '"1,030"'), "row 4: .* may mark decimals or thousands"),
+        (SEMICOLONS.replace("30", "1.030"), "row 4: .* may mark decimals or thousands"),
+        (SEMICOLONS.replace("4,0", "4.0"), "row 5: .* Use one decimal mark"),
+        (CLEAN.replace("1.5", "1,5"), "row 2: 5 cells, but the header has 4"),
+        (CLEAN.replace("1.5", '"1.5'), "row 2: .* Check its quotes"),
+        (CLEAN + "Total,,3.25,105\n", "row 6: 'Total' looks like a summary"),
+        (CLEAN.replace("size", ""), "Give every column a name"),
+        (CLEAN.replace("mother", "mothers"), "unknown column 'mother'. Did you mean 'mothers'"),
+        (CLEAN.replace("size", "cell"), "2 columns named 'cell'"),
+        (CLEAN.encode("utf-16"), "not UTF-8"),
+        (HEADER, "no rows below its header"),
+        ("\n", "is empty"),
+    ],
+)
+def test_a_faulty_table_is_refused_with_its_row(read, text, message):
+    with pytest.raises(InputError, match=message):
+        read(text, **TREE)
+
+
+def test_the_output_keeps_the_table_and_adds_states(tmp_path):
+    rng, table = np.random.default_rng(0), [["id", "parent", "x", "state"]]
+    high = np.arange(60) % 3 == 0
+    for row in range(60):
+        x = f"{30 * high[row] + rng.normal():.2f}".replace(".", ",")
+        table.append([f"c{row}", f"c{row + 3}" if row < 57 else "", x, "a; b"])
+    table[9][2], table[1][3] = "NA", "=1+1"
+    with (tmp_path / "in.csv").open("w", newline="") as file:
+        csv.writer(file, delimiter=";").writerows(table)
+    command = ["segment", str(tmp_path / "in.csv"), "-o", str(tmp_path / "out.csv")]
+    command += ["--id", "id", "--parent", "parent", "--set", "sampler.sweeps=20"]
+    result = CliRunner().invoke(main, [*command, "--plot", str(tmp_path / "states.png")])
+    assert result.exit_code == 0, result.output
+    written = list(csv.reader((tmp_path / "out.csv").read_text().splitlines(), delimiter=";"))
+    table[1][3] = "'=1+1"
+    assert [row[:4] for row in written] == table
+    assert written[0][4:] == ["state_2", "probability"]
+    assert [row[4] == "1" for row in written[1:]] == list(high)
+    assert min(float(row[5].replace(",", ".")) for row in written[1:]) > 0.9
+    assert result.stdout.splitlines()[1].split()[:3] == ["0", "40", "66.7%"]
+    assert (tmp_path / "states.png").read_bytes().startswith(b"\x89PNG")
+    assert "--overwrite" in CliRunner().invoke(main, command).output

@@ -1,0 +1,132 @@
+"""Split and merge moves keep the posterior, and their kernel equals its twin."""
+
+from itertools import product
+
+import attrs
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import gammaln, logsumexp, softmax
+
+from forests import SHAPES, random_forest, seeds
+from hdphmt_core import (
+    ConfigError,
+    Counts,
+    Dataset,
+    Forest,
+    Franchise,
+    Observed,
+    count_transitions,
+    runtime,
+    sample_dirichlet,
+    stack_rows,
+)
+from hdphmt_plugins.emissions.multinomial import Multinomial
+from hdphmt_plugins.emissions.zero_mean_gaussian import ZeroMeanGaussian
+from hdphmt_plugins.samplers.allocation import Links, allocate
+from hdphmt_plugins.samplers.blocked import BlockedGibbs
+from hdphmt_plugins.samplers.split_merge import Assignment, Moves
+
+N_STATES, ALPHA, GAMMA, STICKINESS = 3, 2.0, 1.5, 1.0
+DATA = Dataset([Observed(Forest([-1, 0, 0, 1, -1], [0, 0, 1, 0, 0]), np.c_[[0, 1, 0, 1, 1]])])
+(BATCH,) = DATA.batches
+WORDS = Multinomial(concentration=0.5).bind(BATCH.values)
+
+
+def counted(states):
+    root, child = count_transitions(BATCH.schedule, states, (1, 2, N_STATES))
+    return Counts(root, child, WORDS.hard_statistics(BATCH.values, states, N_STATES))
+
+
+def exact_draws(n_draws, rng):
+    """States and weights from their posterior, by enumerating the one and resampling the other."""
+    every = np.array(list(product(range(N_STATES), repeat=DATA.n_nodes)))
+    weights = sample_dirichlet(np.full((5000, N_STATES), GAMMA / N_STATES), rng)
+    kappa = STICKINESS * np.vstack([np.zeros(N_STATES), np.eye(N_STATES), np.eye(N_STATES)])
+    logs = np.empty((len(every), len(weights)))
+    for index, counts in enumerate(map(counted, every)):
+        rows, masses = stack_rows(counts), ALPHA + kappa.sum(axis=1)
+        used = np.nonzero(rows)
+        prior = ALPHA * weights[:, used[1]] + kappa[used]
+        logs[index] = (gammaln(prior + rows[used]) - gammaln(prior)).sum(axis=1)
+        logs[index] -= (gammaln(masses + rows.sum(axis=1)) - gammaln(masses)).sum()
+        logs[index] += WORDS.log_marginal(counts.statistics).sum()
+    chosen = rng.choice(logs.size, n_draws, p=softmax(logs).ravel())
+    for states, weight in zip(*np.unravel_index(chosen, logs.shape), strict=True):
+        yield Assignment(every[states], counted(every[states]), weights[weight])
+
+
+def net_flow(exactness, n_draws):
+    """How many standard errors splits outnumber merges by, from exact draws; and their number."""
+    rng = np.random.default_rng(0)
+    franchise = Franchise(np.ones(N_STATES), ALPHA, GAMMA)
+    moves = Moves(DATA, WORDS, BATCH.values, franchise, STICKINESS, exactness)
+    changes = []
+    for before in exact_draws(n_draws, rng):
+        after = moves.attempt(before, rng)
+        assert_allclose(stack_rows(after.counts), stack_rows(counted(after.states)))
+        assert_allclose(after.counts.statistics, counted(after.states).statistics)
+        changes.append(len(set(after.states)) - len(set(before.states)))
+    return sum(changes) / np.sqrt(np.count_nonzero(changes)), np.count_nonzero(changes)
+
+
+@pytest.mark.parametrize("n_draws", [500, pytest.param(12_000, marks=pytest.mark.slow)])
+def test_splits_and_merges_balance_under_the_exact_posterior(n_draws):
+    errors, n_accepted = net_flow(1.0, n_draws)
+    assert abs(errors) < 3.5
+    assert n_accepted > 0.05 * n_draws
+
+
+@pytest.mark.slow
+def test_annealed_moves_do_not_balance():
+    assert net_flow(0.05, 3000)[0] < -3.5
+
+
+def dealing(shape, n_nodes, rng):
+    forest = random_forest(shape, n_nodes, rng)
+    data = Dataset([Observed(forest, rng.integers(3, size=(len(forest), 1)))])
+    values, states = data.batches[0].values, rng.integers(3, size=len(forest))
+    anchors = rng.choice(len(forest), 2, replace=False)
+    states[anchors] = pair = np.array([2, 0])
+    prior = 0.1 + rng.random((data.n_root_labels + 3 * data.n_child_labels, 3))
+    rest = pair, anchors, 3, prior, data.n_root_labels
+    emission, links = Multinomial(words=3).bind(values), Links.of(data)
+    return (
+        states,
+        anchors,
+        lambda z, uniforms: allocate(emission, values, links, z, *rest, uniforms),
+    )
+
+
+@settings(max_examples=25)
+@given(seeds, st.sampled_from(SHAPES), st.integers(2, 40))
+def test_a_deal_equals_the_reference_and_scores_as_it_was_drawn(seed, shape, n_nodes):
+    rng = np.random.default_rng(seed)
+    states, _, deal = dealing(shape, n_nodes, rng)
+    uniforms = rng.random(len(states))
+    dealt, log_probability = deal(states, uniforms)
+    with runtime(backend="reference"):
+        expected, expected_log = deal(states, uniforms)
+    assert_array_equal(dealt, expected)
+    assert_array_equal(dealt == 1, states == 1)
+    assert_allclose([expected_log, deal(dealt, None)[1]], log_probability, atol=1e-9)
+
+
+@pytest.mark.parametrize("shape", ["chain", "ragged"])
+def test_the_probabilities_of_all_deals_add_up_to_one(shape):
+    states, anchors, deal = dealing(shape, 11, np.random.default_rng(1))
+    free = np.setdiff1d(np.flatnonzero(states != 1), anchors)
+    logs = []
+    for states[free] in product([0, 2], repeat=len(free)):
+        logs.append(deal(states, None)[1])
+    assert logsumexp(logs) == pytest.approx(0, abs=1e-9)
+
+
+def test_moves_are_refused_where_they_would_be_wrong():
+    sampler = BlockedGibbs(split_merge=1)
+    with pytest.raises(ConfigError, match="clean data"):
+        sampler.check(ZeroMeanGaussian(), noisy=True)
+    with pytest.raises(ConfigError, match="updates_per_sweep"):
+        attrs.evolve(sampler, updates_per_sweep=2).check(WORDS, noisy=False)
