@@ -50,9 +50,8 @@ class _Matrices:
     @classmethod
     def of(cls, transitions: Transitions, dtype: np.dtype[Any]) -> "_Matrices":
         n_roots, n_states = transitions.root.shape
-        rows = np.concatenate(
-            [transitions.root, transitions.child.reshape(-1, n_states)], dtype=dtype
-        )
+        stacked = np.concatenate([transitions.root, transitions.child.reshape(-1, n_states)])
+        rows = np.ascontiguousarray(stacked, dtype)
         child = rows[n_roots:].reshape(transitions.child.shape)
         return cls(rows, rows[:n_roots], child, np.ascontiguousarray(child.transpose(0, 2, 1)))
 
