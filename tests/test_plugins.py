@@ -128,7 +128,7 @@ def test_a_step_that_only_climbs_is_caught():
         def accepts(self, gain, rng):
             return gain > 0
 
-    with pytest.raises(core.PluginError, match="`sample_parameters` .* keep the posterior"):
+    with pytest.raises(core.PluginError, match=r"`sample_parameters` .* keep the posterior"):
         check(Greedy)
 
 

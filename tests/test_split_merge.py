@@ -119,7 +119,8 @@ def test_the_probabilities_of_all_deals_add_up_to_one(shape):
     states, anchors, deal = dealing(shape, 11, np.random.default_rng(1))
     free = np.setdiff1d(np.flatnonzero(states != 1), anchors)
     logs = []
-    for states[free] in product([0, 2], repeat=len(free)):
+    for sides in product([0, 2], repeat=len(free)):
+        states[free] = sides
         logs.append(deal(states, None)[1])
     assert logsumexp(logs) == pytest.approx(0, abs=1e-9)
 

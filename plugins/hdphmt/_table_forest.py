@@ -2,6 +2,7 @@
 
 import logging
 import re
+import unicodedata
 from collections.abc import Sequence
 
 import attrs
@@ -16,6 +17,8 @@ ROOT_MARKS = ("0", "-1")
 FEWEST_RISES = 12
 # Up to this share of text in a column of numbers is a slip to be reported; more makes it labels.
 MOST_SLIPS = 0.2
+# A number with brackets, a unit sign or grouped thousands, but not a date: refused, not skipped.
+_DRESSED = re.compile(r"(?!\d{1,4}\.\d\d?\.\d)[(+-]?[$€£]?\d[\d.,'\s]*[%)€-]?")
 
 logger = logging.getLogger("hdphmt")
 
@@ -79,7 +82,8 @@ def _chains(table: Table, column: int) -> Array:
         if not label:
             raise table.refusal(row, f"the column {table.names[column]!r} names no sequence.")
         # One letter may well stand for one thing in upper case and for another in lower.
-        folded = label.casefold().rstrip(".") if len(label) > 1 else label
+        folded = unicodedata.normalize("NFKC", label)
+        folded = folded.casefold().rstrip(".") if len(folded) > 1 else folded
         if (known := spellings.setdefault(folded, label)) != label:
             raise table.refusal(
                 row, f"is the sequence {label!r} the same as {known!r}? Spell them alike, or apart."
@@ -120,9 +124,10 @@ def _lineages(table: Table, id_column: int, parent_column: int) -> Array:
 def _measurements(table: Table, structure: list[int], parents: Array) -> dict[int, Array]:
     """The columns that are mostly numbers, less those that only count or never change."""
     numeric = {}
-    for at, name in enumerate(table.names):
+    # In the order of their names, so that moving a column cannot change the result.
+    for at, name in sorted(enumerate(table.names), key=lambda pair: pair[1].casefold()):
         given = [cell for cell in table.cells(at) if not is_missing(cell)]
-        n_numbers = sum(map(is_number, given))
+        n_numbers = sum(is_number(cell) or bool(_DRESSED.fullmatch(cell)) for cell in given)
         is_numeric = len(given) - n_numbers < min(n_numbers, 2 + MOST_SLIPS * len(given))
         if name and at not in structure and is_numeric:
             numeric[at] = table.numbers(at)
