@@ -32,9 +32,9 @@ def result(denoiser):
     return denoiser.restore(NOISY, 25)
 
 
-def test_slower_presets_are_better(result):
+def test_every_preset_beats_bm3d_and_the_slower_ones_beat_fast(result):
     fast, best = (psnr(CLEAN, hdphmt.denoise(NOISY, 25, preset=name)) for name in ("fast", "best"))
-    assert BM3D < fast < psnr(CLEAN, result.mean) < best
+    assert BM3D < fast < min(psnr(CLEAN, result.mean), best) - 0.1
 
 
 def test_the_interval_covers_what_it_claims_at_every_level_of_doubt(result):

@@ -121,7 +121,7 @@ def test_each_levels_noise_covariance_follows_from_the_autocovariance(shape):
 
 def test_filters_agree_with_the_emission_under_slanted_noise():
     import hdphmt
-    from hdphmt_plugins.patches.filters import LevelFilters
+    from hdphmt_plugins.patches.filters import ROUNDING_VARIANCE, LevelFilters
 
     prior = hdphmt.Denoiser()._task.with_prior().stages[0].prior
     rng, slant = np.random.default_rng(0), np.array([[20.0, 3], [0, 12]])
@@ -130,7 +130,7 @@ def test_filters_agree_with_the_emission_under_slanted_noise():
 
     def states(families):
         turned = np.concatenate([basis.turn_matrices(families, s) for s in range(8)])
-        return {"covariance": turned[:, 1:, 1:].astype(float)}
+        return {"covariance": turned[:, 1:, 1:] + ROUNDING_VARIANCE * np.eye(63)}
 
     values = 30 * floats(rng, 20, 64)
     marginals = np.zeros((20, prior.transitions.n_states), np.float32)

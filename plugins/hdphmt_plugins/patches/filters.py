@@ -24,6 +24,9 @@ from hdphmt_plugins.patches.tree_kernels import flipped_quadratics, mix_filters
 FULL_FILTER_PROBABILITY = 0.02
 # Added to every variance, in squared grey levels of 255, so that no noise at all is still solvable.
 LEAST_VARIANCE = 1e-6
+# Added to the finest states' variances: that of rounding to whole grey levels. Tuning never sees
+# noise so slight, and may leave directions with no variance, from which detail would be wiped.
+ROUNDING_VARIANCE = 1 / 12
 
 _DIAGONAL = np.arange(AREA)
 
@@ -43,8 +46,10 @@ class LevelFilters:
 
     def __init__(self, prior: PatchPrior, level: int, noise: Array) -> None:
         noise = noise + LEAST_VARIANCE * np.eye(AREA)
-        self._prepare_evidence(prior.evidence_covariances[level], noise, prior.temperatures[level])
-        self._prepare_filters(prior.covariances[level], noise, prior.log_distrust[level])
+        rounding = ROUNDING_VARIANCE / 4**level * np.eye(AREA)
+        temperature = prior.temperatures[level]
+        self._prepare_evidence(prior.evidence_covariances[level] + rounding, noise, temperature)
+        self._prepare_filters(prior.covariances[level] + rounding, noise, prior.log_distrust[level])
 
     def evidence(self, values: Array) -> Array:
         """The tempered log p(noisy cosines (n, 64) | state), (n, K), up to a constant."""
