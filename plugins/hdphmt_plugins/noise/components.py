@@ -10,6 +10,7 @@ from hdphmt_plugins.noise.blocks import PARITY, RADIUS, Blocks
 from hdphmt_plugins.noise.floor import NEGLIGIBLE, NOTHING, Floor, floor_of
 
 _HIGH, _LOW = RADIUS >= 5, (RADIUS > 0) & (RADIUS < 2.5)
+_MIDDLE = (RADIUS >= 3) & (RADIUS < 5)
 _INDEPENDENT_BELOW = 0.2  # correlation between channels
 # Demosaicing and JPEG leave the finest noise of red, green and blue at least this correlated.
 _PHOTOGRAPH_ABOVE = 0.4
@@ -37,11 +38,13 @@ def components_of(blocks: Blocks, floors: Sequence[Floor]) -> Components:
     levels = np.array([floor.flat.mean() for floor in floors])
     chosen = floor_of(blocks, np.tensordot(1 / levels, blocks.coefficients**2, 1)).chosen
     high, low = (_covariance(blocks, chosen, band) for band in (_HIGH, _LOW))
-    deviations = np.sqrt(np.diag(high))
-    between = (high / np.outer(deviations, deviations))[np.triu_indices(channels, 1)]
+    between = _correlations(high)
+    # Strongly correlated noise leaves only the picture, which is alike in all channels, at the
+    # highest frequencies. So the middle ones must agree.
+    least = min(between.min(), _correlations(_covariance(blocks, chosen, _MIDDLE)).min())
     independent = bool(np.abs(between).max() < _INDEPENDENT_BELOW + 3 * floors[0].error(_HIGH))
     is_photograph = False
-    if channels == len(_LUMA) and between.min() > _PHOTOGRAPH_ABOVE:
+    if channels == len(_LUMA) and least > _PHOTOGRAPH_ABOVE:
         colours = np.linalg.eigh(high)[1][:, :2].T
         colours = np.linalg.eigh(colours @ low @ colours.T)[1].T @ colours
         unmixing = np.vstack([_LUMA, colours])
@@ -57,6 +60,14 @@ def components_of(blocks: Blocks, floors: Sequence[Floor]) -> Components:
         unmixing = np.linalg.eigh(whitening @ low @ whitening.T)[1].T @ whitening
     unmixing /= np.linalg.norm(unmixing, axis=1, keepdims=True)
     return Components(unmixing, independent, is_photograph)
+
+
+def _correlations(covariance: Array) -> Array:
+    """Of every pair of channels."""
+    deviations = np.sqrt(np.diag(covariance))
+    return np.asarray(
+        (covariance / np.outer(deviations, deviations))[np.triu_indices(len(deviations), 1)]
+    )
 
 
 def _covariance(blocks: Blocks, chosen: Array, band: Array) -> Array:

@@ -39,6 +39,8 @@ _BLOTCH_WIDTHS = (1.0, 1.5, 2.2, 3.2, 4.6)  # of the autocovariance, in pixels
 _SHARP_SHARE = 0.015
 _MOST_VEIL = 0.03  # of the noise's power at zero frequency
 
+_MOST_ABOVE_USUAL = 1.15
+
 # Below this the noise is taken for white: texture alone can give as much.
 _WHITE_CORRELATION = 0.14
 
@@ -48,7 +50,7 @@ class Spectrum:
     """What the blocks show of the noise, read both as correlated and as white."""
 
     autocovariance: Array  # (C, C, lags, lags)
-    veil: Array  # (C, C), over the channels' sigmas: see `_veil`
+    veil: Array  # (C, C), over the channels' sigmas: see `_lacking`
     white_variances: Array  # (C,)
     is_white: bool
     is_photograph: bool
@@ -61,7 +63,7 @@ def spectrum_of(pyramid: Sequence[Blocks]) -> Spectrum:
     finest = pyramid[0]
     floors = [floor_of(finest, channel**2) for channel in finest.coefficients]
     components = components_of(finest, floors)
-    shapes, veils, correlations, unevenness = [], [], [], []
+    noises, lacking, correlations, unevenness = [], [], [], []
     for number, weights in enumerate(components.unmixing):
         energies = [
             np.tensordot(weights, blocks.coefficients, 1) ** 2
@@ -71,16 +73,17 @@ def spectrum_of(pyramid: Sequence[Blocks]) -> Spectrum:
         scales = [floors[0] if len(floors) == 1 else floor_of(finest, energies[0])]
         scales += map(floor_of, pyramid[1:], energies[1:])
         expected = CAMERA_COLOUR if number else CAMERA_BRIGHTNESS
-        shape = _fitted_autocovariance(
-            noise_energies(scales, expected if components.is_photograph else ANY_NOISE)
-        )
-        shapes.append(shape)
-        veils.append(_veil(shape, energies[0], scales[0]))
+        noises.append(noise_energies(scales, expected if components.is_photograph else ANY_NOISE))
+        lacking.append(_lacking(energies[0], scales[0]))
         correlations.append(correlation_beyond_doubt(scales[0]))
         unevenness.append(scales[0].unevenness())
         if components.is_photograph:
             # JPEG erases faint noise from some blocks, so the very flattest say little.
             unevenness.append(1.1 * min(scales[0].ring(ring)[1] for ring in RINGS[1:5]))
+    if components.are_independent and len(floors) > 2:
+        noises = _without_the_pictures_mix(noises, components.unmixing, floors)
+    shapes = [_fitted_autocovariance(noise) for noise in noises]
+    veils = np.clip(lacking, 0, [_MOST_VEIL * shape.sum() for shape in shapes])
     mixing = np.linalg.inv(components.unmixing)
     autocovariance = np.einsum("ak,bk,kyx->abyx", mixing, mixing, np.stack(shapes))
     sigmas = np.sqrt(np.diag(autocovariance[..., REACH, REACH]))
@@ -95,15 +98,26 @@ def spectrum_of(pyramid: Sequence[Blocks]) -> Spectrum:
     )
 
 
-def _veil(autocovariance: Array, energies: Array, floor: Floor) -> float:
+def _without_the_pictures_mix(
+    noises: list[Array], unmixing: Array, floors: Sequence[Floor]
+) -> list[Array]:
+    """With independent channels every mix has a like spectrum, but one holds most of the picture.
+    So none may much exceed the usual one."""
+    sizes = unmixing**2 @ [floor.flat[RINGS[3]].mean() for floor in floors]
+    relative = np.stack(noises) / sizes[:, None]
+    return list(
+        np.minimum(relative, _MOST_ABOVE_USUAL * np.median(relative, axis=0)) * sizes[:, None]
+    )
+
+
+def _lacking(energies: Array, floor: Floor) -> float:
     """White noise to assume on top, where a soft picture has nothing at high frequencies.
 
     Priors are learned on sharp pictures. They read a patch without high frequencies as flat, and
     would erase its soft detail, unless they are told that noise hides those frequencies.
     """
     mean = energies.mean(axis=0)
-    lacking = _SHARP_SHARE * (mean - floor.flat)[RINGS[1]].mean() - mean[RINGS[-2]].mean()
-    return float(np.clip(lacking, 0, _MOST_VEIL * autocovariance.sum()))
+    return float(_SHARP_SHARE * (mean - floor.flat)[RINGS[1]].mean() - mean[RINGS[-2]].mean())
 
 
 def _fitted_autocovariance(energies: Array) -> Array:
