@@ -97,14 +97,15 @@ def stack(_: argparse.Namespace, options: list[str]) -> None:
 
 
 def main() -> None:
-    parts = {"photo": photo, "tiles": tiles, "stack": stack}
+    # A child reports at least its parent's peak memory, so the parts that raise that come last.
+    parts = {"stack": stack, "photo": photo, "tiles": tiles}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; default all")
     parser.add_argument("--preset", default="default")
     parser.add_argument("--megapixels", type=float, default=24)
     parser.add_argument("--jobs", type=int, default=-1)
     arguments = parser.parse_args()
-    for part in arguments.parts or parts:
+    for part in sorted(arguments.parts or parts, key=list(parts).index):
         parts[part](arguments, ["--preset", arguments.preset, "--jobs", str(arguments.jobs)])
 
 
