@@ -147,7 +147,7 @@ data.sigma = [10, 30]
 
 
 def test_categories_stay_text_and_features_are_reused(config, tmp_path, monkeypatch):
-    path = config(CATEGORIZE + 'figures = ["state-maps"]\n[grid]\n"topology.name" = ["quadtree"]')
+    path = config(CATEGORIZE + '[grid]\n"topology.name" = ["quadtree"]')
     rows = hdphmt.run(path, tmp_path / "out")
     assert [row["accuracy"] for row in rows] == [100, 100, 100]
     with (tmp_path / "out/metrics.csv").open(encoding="utf-8") as file:
@@ -162,6 +162,18 @@ def test_categories_stay_text_and_features_are_reused(config, tmp_path, monkeypa
     more = hdphmt.run(path, tmp_path / "out", settings={"grid.topology.name": ["quadtree", "bag"]})
     assert more[:3] == rows  # to the very seconds, so the first cell was not run again
     assert more[3]["topology.name"] == "bag"
+
+
+def test_scene_figures_are_drawn_for_each_category(config, tmp_path):
+    settings = {
+        "features": {"name": "wavelet", "levels": 2},
+        "emission": "zero-mean-gaussian",
+        "figures": ["pairwise-histograms", "state-maps", "sampled-scenes"],
+    }
+    hdphmt.run(config(CATEGORIZE), tmp_path / "out", settings=settings)
+    report = (tmp_path / "out/report.html").read_text(encoding="utf-8")
+    assert [report.count(f"<figcaption>=1+1: {name}") for name in settings["figures"]] == [1, 1, 1]
+    assert report.count("<figure>") == 7
 
 
 def test_a_table_is_segmented_and_links_help(config, tmp_path):

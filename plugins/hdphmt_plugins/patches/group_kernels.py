@@ -65,9 +65,9 @@ def _nearest(distances: Array, low: float) -> Array:
         for position in range(len(distances)):
             count = np.int32(count + (distances[position] <= middle))
         if count < GROUP:
-            low = middle
+            low = float(middle)
         else:
-            high, found = middle, count
+            high, found = middle, int(count)
         if found < GROUP + 12:
             break
     # An insertion sort of the few that are left, in which the last slot is scratch.

@@ -70,9 +70,9 @@ def refine(
         for component, own in enumerate(doubts[:, wanted]):
             kept = own >= plan.least_doubt
             gains = own[kept] ** 2 / (own[kept] ** 2 + even_doubts[component] ** 2)
-            planes = noisy[component, band], pilot[component, band]
             model = precisions[component], gains, plan.leak, GROUP * CAUTION
-            found.append(filter_groups(*planes, members[kept], window, *model))
+            noisy_band, pilot_band = noisy[component, band], pilot[component, band]
+            found.append(filter_groups(noisy_band, pilot_band, members[kept], window, *model))
         return band, found
 
     # The pilot has a small weight everywhere, so it stands where no group reaches.

@@ -109,7 +109,8 @@ def grid(shape: tuple[int, ...], shift: Sequence[int]) -> Grid:
     def starts(level: int, side: int, offset: int) -> Array:
         count = -(-(side + offset) // (SIDE << level))
         last = -(-side // 2**level) - SIDE
-        return np.clip(SIDE * np.arange(count) - round(offset / 2**level), 0, last)
+        corners: Array = np.clip(SIDE * np.arange(count) - round(offset / 2**level), 0, last)
+        return corners
 
     return [
         (starts(level, shape[0], shift[0]), starts(level, shape[1], shift[1]))
