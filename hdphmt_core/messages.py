@@ -10,14 +10,12 @@ import numpy as np
 
 from hdphmt_core.arrays import Array
 from hdphmt_core.compiler import jit
-from hdphmt_core.vector_math import fast_exp, fast_log, fast_max
+from hdphmt_core.vector_math import RUN, fast_exp, fast_log, fast_max, run_search, run_sum
 
 # Rows per matrix product: enough to repay packing the matrix, few enough to stay in L2.
 CHUNK = 256
 # Marginals below this are flushed to zero, to keep denormals out of the next product.
 NEGLIGIBLE = 1e-20
-# A draw skips this many states at a time, with a vectorised sum, before it goes one by one.
-STRIDE = 16
 
 
 @jit
@@ -115,29 +113,33 @@ def draw_downward(
     """Draw each state given its parent's (eqs. 47, 49). `rows` stacks the root and child rows."""
     n_nodes, n_states = beliefs.shape
     states = np.empty(n_nodes, np.int32)
+    # The search counts, first runs of states and then states, since a branch would be a coin toss.
+    n_runs = n_states // RUN
+    before_run = np.zeros(n_runs + 1, beliefs.dtype)
     for node in range(n_nodes):
         row = label[node]
         if parent[node] >= 0:
             row = n_root_labels + row * n_states + states[parent[node]]
-        total = beliefs.dtype.type(0)
-        for state in range(n_states):
+        row_at, node_at = row * n_states, node * n_states
+        total = before_run[0]
+        for run in range(n_runs):
+            total += run_sum(rows, row_at + run * RUN, beliefs, node_at + run * RUN)
+            before_run[run + 1] = total
+        for state in range(n_runs * RUN, n_states):
             total += rows[row, state] * beliefs[node, state]
-        remaining = beliefs.dtype.type(uniforms[node] * total)
-        chosen = 0
-        while chosen + STRIDE < n_states:
-            skipped = beliefs.dtype.type(0)
-            for step in range(STRIDE):
-                column = np.uint64(chosen + step)  # unsigned, so that no wrap-around is compiled
-                skipped += rows[row, column] * beliefs[node, column]
-            if remaining < skipped:
-                break
-            remaining -= skipped
-            chosen += STRIDE
-        while chosen < n_states - 1:
-            remaining -= rows[row, chosen] * beliefs[node, chosen]
-            if remaining < 0:
-                break
-            chosen += 1
+        target = beliefs.dtype.type(uniforms[node] * total)
+        passed = 0
+        for run in range(n_runs):
+            passed += before_run[run + 1] <= target
+        remaining, chosen = target - before_run[passed], passed * RUN
+        if passed < n_runs:
+            further = run_search(rows, row_at + chosen, beliefs, node_at + chosen, remaining)
+            chosen += min(further, RUN - 1)
+        else:
+            for state in range(chosen, n_states):
+                remaining -= rows[row, state] * beliefs[node, state]
+                chosen += remaining >= 0
+            chosen = min(chosen, n_states - 1)
         while chosen > 0 and beliefs[node, chosen] == 0:  # rounding ran past the last possible one
             chosen -= 1
         states[node] = chosen

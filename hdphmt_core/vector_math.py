@@ -1,4 +1,4 @@
-"""`exp`, `log` and `max` without branches or libm calls, so that LLVM vectorises their loops."""
+"""Arithmetic for kernels without branches or libm calls, so that it runs on vector units."""
 
 import math
 from collections.abc import Callable
@@ -6,7 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
+from numba import types
 from numba.extending import intrinsic
+
+# The entries that `run_sum` and `run_search` take at once.
+RUN = 16
 
 
 class _Format(NamedTuple):
@@ -91,8 +95,59 @@ def _type_max(_context: Any, first: Any, second: Any) -> Any:
     return first(first, first), generate
 
 
+def _run_products(target: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    """LLVM unrolls a loop over a run before it would vectorise it, so the vectors are spelt out."""
+    vector = ir.VectorType(target.get_value_type(signature.args[0].dtype), RUN)
+
+    def load(position: int) -> Any:
+        array = target.make_array(signature.args[position])(target, builder, arguments[position])
+        start = builder.gep(array.data, [arguments[position + 1]])
+        return builder.load(builder.bitcast(start, vector.as_pointer()), align=4)
+
+    return builder.fmul(load(0), load(2))
+
+
+def _lanes(builder: Any, first: Any, second: Any, chosen: range) -> Any:
+    """The `chosen` lanes of two vectors that are laid end to end."""
+    numbers = ir.VectorType(ir.IntType(32), len(chosen))(list(chosen))
+    return builder.shuffle_vector(first, second, numbers)
+
+
+def _type_run_sum(_context: Any, first: Any, first_at: Any, second: Any, second_at: Any) -> Any:
+    def generate(target: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        terms = _run_products(target, builder, signature, arguments)
+        while half := terms.type.count // 2:
+            halves = range(half), range(half, 2 * half)
+            terms = builder.fadd(*(_lanes(builder, terms, terms, part) for part in halves))
+        return builder.extract_element(terms, ir.IntType(32)(0))
+
+    return first.dtype(first, types.intp, first, types.intp), generate
+
+
+def _type_run_search(
+    _context: Any, first: Any, first_at: Any, second: Any, second_at: Any, limit: Any
+) -> Any:
+    def generate(target: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        sums = _run_products(target, builder, signature, arguments)
+        zeros = sums.type(None)
+        for shift in (1 << power for power in range(RUN.bit_length() - 1)):
+            shifted = _lanes(builder, zeros, sums, range(RUN - shift, 2 * RUN - shift))
+            sums = builder.fadd(sums, shifted)
+        limits = builder.insert_element(zeros, arguments[4], ir.IntType(32)(0))
+        limits = builder.shuffle_vector(limits, zeros, ir.VectorType(ir.IntType(32), RUN)(None))
+        within = builder.bitcast(builder.fcmp_ordered("<=", sums, limits), ir.IntType(RUN))
+        return builder.zext(builder.ctpop(within), target.get_value_type(types.intp))
+
+    return types.intp(first, types.intp, first, types.intp, first.dtype), generate
+
+
 # For use inside kernels, on float32 or float64. fast_exp must not overflow; fast_log takes only
 # positive normal numbers.
 fast_exp = _as_intrinsic(_emit_exp)
 fast_log = _as_intrinsic(_emit_log)
 fast_max: Callable[[Any, Any], Any] = intrinsic(_type_max)
+# Of the products a.flat[i : i + RUN] * b.flat[j : j + RUN] of two C-ordered arrays of one type,
+# with no check of bounds: run_sum(a, i, b, j) is their sum, and run_search(a, i, b, j, limit)
+# counts their running sums that are at most `limit`.
+run_sum: Callable[[Any, int, Any, int], Any] = intrinsic(_type_run_sum)
+run_search: Callable[[Any, int, Any, int, Any], int] = intrinsic(_type_run_search)

@@ -83,7 +83,7 @@ def test_wide_long_and_many_batched_forests(shape, n_nodes, dtype, tolerance):
     )
 
 
-@given(problems(most_nodes=150, most_states=20), seeds)
+@given(problems(most_nodes=150, most_states=50), seeds)
 def test_same_uniforms_draw_the_same_states(problem, seed):
     forest, transitions, evidence = problem
     uniforms = np.random.default_rng(seed).random(len(forest))
@@ -92,6 +92,23 @@ def test_same_uniforms_draw_the_same_states(problem, seed):
     assert_array_equal(
         fast.draw(schedule, evidence[nodes], uniforms[nodes])[0], slow.draw(uniforms)[nodes]
     )
+
+
+@pytest.mark.parametrize("n_states", [15, 16, 17, 48, 130])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_draws_agree_at_every_vector_width_and_avoid_impossible_states(n_states, dtype):
+    rng = np.random.default_rng(n_states)
+    forest = random_forest("quadtree", 630, rng)
+    transitions, (schedule,) = random_transitions(forest, n_states, 1.0, rng), forest.schedules
+    evidence = rng.standard_normal((len(forest), n_states)).astype(dtype)
+    evidence[:, [0, 7, -2, -1]] = -np.inf
+    fast, nodes = CompiledPropagator(transitions), schedule.nodes
+    uniforms = rng.random(len(forest))
+    drawn = fast.draw(schedule, evidence[nodes], uniforms[nodes])[0]
+    assert_array_equal(drawn, reference(forest, transitions, evidence).draw(uniforms)[nodes])
+    for extreme in 0.0, np.nextafter(1, 0):
+        drawn = fast.draw(schedule, evidence[nodes], np.full(len(forest), extreme))[0]
+        assert np.isfinite(evidence[nodes, drawn]).all()
 
 
 @given(problems(most_nodes=150, most_states=20))
