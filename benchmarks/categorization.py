@@ -16,9 +16,10 @@ import numpy as np
 import spatial_pyramid
 from scene_splits import EIGHT, FIFTEEN, MAN_MADE, NATURAL, THIRTEEN, split
 
+from hdphmt import runtime
 from hdphmt._presets import load_task
 from hdphmt._scenes import Pictures
-from hdphmt_core import parallel_map, runtime
+from hdphmt_core import parallel_map
 
 PEER = "spatial-pyramid SVM"
 NO_TREE = {"topology": "bag"}

@@ -10,6 +10,7 @@ import time
 
 import numpy as np
 
+from hdphmt import runtime
 from hdphmt._diagnostics import diagnose
 from hdphmt_core import (
     Dataset,
@@ -23,7 +24,6 @@ from hdphmt_core import (
     Transitions,
     build,
     resolve,
-    runtime,
     simulate_states,
 )
 

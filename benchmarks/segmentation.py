@@ -12,7 +12,7 @@ from sklearn.metrics import adjusted_rand_score
 
 from hdphmt import HDPHMT
 from hdphmt._table_forest import read_nodes
-from hdphmt._tables import read_table
+from hdphmt._table_reader import read_table
 from hdphmt_core import Array, Forest
 
 # A state counts if it holds more than this share of the nodes.

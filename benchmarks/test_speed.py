@@ -14,6 +14,7 @@ from peers import chain_jobs
 from PIL import Image
 from threadpoolctl import threadpool_limits
 
+from hdphmt import runtime
 from hdphmt_core import (
     Dataset,
     Emission,
@@ -24,7 +25,6 @@ from hdphmt_core import (
     Topology,
     build,
     resolve,
-    runtime,
 )
 
 THREADS = [1, 2]

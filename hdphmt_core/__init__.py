@@ -1,25 +1,22 @@
 """The engine, and all that a plugin needs. Only the names in `__all__` are public."""
 
 from hdphmt_core.arrays import Array, Parameters, Rng
-from hdphmt_core.chain import burn_in, run_chains
+from hdphmt_core.chain import run_chains
 from hdphmt_core.compiler import jit
-from hdphmt_core.config import build, describe, override, read_toml
+from hdphmt_core.config import build, describe
 from hdphmt_core.data import Batch, Dataset, Observed
-from hdphmt_core.errors import ConfigError, Error, InputError, ModelFileError, PluginError, unknown
-from hdphmt_core.execution import distribute, parallel_map, progress, runtime
-from hdphmt_core.files import atomic_write
+from hdphmt_core.errors import ConfigError, InputError, PluginError, unknown
+from hdphmt_core.execution import distribute, parallel_map, progress
 from hdphmt_core.forest import Forest, Schedule
 from hdphmt_core.hdp import (
-    CONCENTRATION_SHAPE,
     Franchise,
     count_transitions,
     sample_concentration,
     sample_dirichlet,
     sample_tables,
-    stack_rows,
 )
 from hdphmt_core.hooks import hookimpl
-from hdphmt_core.inference import Inference, posterior_mean, simulate_states
+from hdphmt_core.inference import Inference, simulate_states
 from hdphmt_core.interfaces.backend import Backend
 from hdphmt_core.interfaces.emission import ConjugateEmission, Emission, NoisyEmission
 from hdphmt_core.interfaces.features import FeatureTransform, InvertibleTransform
@@ -34,15 +31,13 @@ from hdphmt_core.interfaces.task import Task
 from hdphmt_core.interfaces.topology import Topology, split_levels
 from hdphmt_core.kernels import compiled, compiled_with_callbacks, propagator
 from hdphmt_core.model_file import load_model, save_model
-from hdphmt_core.parts import Part, fitted, positive, require, within
+from hdphmt_core.parts import fitted, positive, require, within
 from hdphmt_core.propagation import CompiledPropagator
 from hdphmt_core.pyramids import sample_trees, word_start
 from hdphmt_core.records import Counts, Draw, Fit, Transitions, storable
-from hdphmt_core.registry import register, resolve
-from hdphmt_core.vector_math import fast_exp, fast_log
+from hdphmt_core.registry import resolve
 
 __all__ = [
-    "CONCENTRATION_SHAPE",
     "Array",
     "Backend",
     "Batch",
@@ -55,7 +50,6 @@ __all__ = [
     "DifferentiableEmission",
     "Draw",
     "Emission",
-    "Error",
     "Estimate",
     "Evidence",
     "FeatureTransform",
@@ -70,13 +64,11 @@ __all__ = [
     "LogPredictive",
     "Lookup",
     "Marginals",
-    "ModelFileError",
     "NoiseModel",
     "NoisyEmission",
     "NoisyPicture",
     "Observed",
     "Parameters",
-    "Part",
     "PluginError",
     "Problem",
     "Propagator",
@@ -91,32 +83,23 @@ __all__ = [
     "TreeModel",
     "Update",
     "WordTransform",
-    "atomic_write",
     "build",
-    "burn_in",
     "compiled",
     "compiled_with_callbacks",
     "count_transitions",
     "describe",
     "distribute",
-    "fast_exp",
-    "fast_log",
     "fitted",
     "hookimpl",
     "jit",
     "load_model",
-    "override",
     "parallel_map",
     "positive",
-    "posterior_mean",
     "progress",
     "propagator",
-    "read_toml",
-    "register",
     "require",
     "resolve",
     "run_chains",
-    "runtime",
     "sample_concentration",
     "sample_dirichlet",
     "sample_tables",
@@ -124,7 +107,6 @@ __all__ = [
     "save_model",
     "simulate_states",
     "split_levels",
-    "stack_rows",
     "storable",
     "unknown",
     "within",

@@ -73,12 +73,8 @@ def run_chains(sampler: Sampler, problem: Problem, rng: Rng, start: Draw | None 
     return Fit(tuple(draw for chain in chains for draw in chain.draws), trace)
 
 
-def burn_in(sampler: Sampler) -> int:
-    return sampler.sweeps // 2 if sampler.burn_in is None else sampler.burn_in
-
-
 def _kept_sweeps(sampler: Sampler) -> range:
-    first = burn_in(sampler)
+    first = sampler.burn_in_sweeps
     spacing = max(1, (sampler.sweeps - first) // sampler.draws)
     return range(sampler.sweeps, first, -spacing)[: sampler.draws]
 

@@ -1,5 +1,6 @@
 """Forests as integer arrays, and the order in which their messages are passed."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from itertools import pairwise
 
@@ -58,6 +59,14 @@ class Forest:
                 f"row {stray[0]} has the parent {self.parent[stray[0]]}, which is not a row. "
                 "Mark a root with -1."
             )
+
+    @classmethod
+    def joined(cls, parts: "Sequence[Forest | Schedule]") -> "Forest":
+        """One forest with the nodes of `parts`, one after another."""
+        sizes = np.array([len(part.parent) for part in parts])
+        parent = np.concatenate([part.parent for part in parts], dtype=np.int64)
+        parent += np.repeat(np.cumsum(sizes) - sizes, sizes) * (parent >= 0)
+        return cls(parent, np.concatenate([part.label for part in parts]))
 
     def __len__(self) -> int:
         return len(self.parent)

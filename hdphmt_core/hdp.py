@@ -1,15 +1,13 @@
 """The weak-limit hierarchical Dirichlet process over transitions (journal 3.3, A.2 and C.2)."""
 
+from typing import ClassVar
+
 import attrs
 import numpy as np
 
 from hdphmt_core.arrays import Array, Rng
-from hdphmt_core.forest import Schedule
 from hdphmt_core.kernels import compiled
 from hdphmt_core.records import PROBABILITY_FLOOR, Counts, Transitions
-
-# A resampled concentration has a gamma prior of this shape, whose mean is the setting's value.
-CONCENTRATION_SHAPE = 2.0
 
 
 def sample_dirichlet(concentrations: Array, rng: Rng) -> Array:
@@ -22,15 +20,28 @@ def sample_dirichlet(concentrations: Array, rng: Rng) -> Array:
 
 
 def count_transitions(
-    schedule: Schedule, states: Array, shape: tuple[int, int, int]
+    parent: Array, label: Array, states: Array, shape: tuple[int, int, int]
 ) -> tuple[Array, Array]:
     """Root and child counts of `states` (n,). `shape` is (root labels, child labels, K)."""
     n_roots, n_children, n_states = shape
-    label = schedule.label.astype(np.intp)
-    row = np.where(schedule.parent < 0, label, n_roots + label * n_states + states[schedule.parent])
-    n_rows = n_roots + n_children * n_states
-    counts = np.bincount(row * n_states + states, minlength=n_rows * n_states).reshape(-1, n_states)
+    counts = np.zeros((n_roots + n_children * n_states, n_states), np.int64)
+    add_transitions(parent, label, states, n_roots, counts)
     return counts[:n_roots], counts[n_roots:].reshape(n_children, n_states, n_states)
+
+
+@compiled
+def add_transitions(
+    parent: Array, label: Array, states: Array, n_roots: int, counts: Array
+) -> None:
+    """Add one for each node to `counts`, which is shaped as `Counts.rows`."""
+    n_rows, n_states = counts.shape
+    for node in range(len(states)):
+        row = label[node]
+        if parent[node] >= 0:
+            row = n_roots + row * n_states + states[parent[node]]
+        if not (0 <= row < n_rows and 0 <= states[node] < n_states):
+            raise IndexError("a state or a label is outside the shape of the counts.")
+        counts[row, states[node]] += 1
 
 
 @compiled
@@ -62,18 +73,16 @@ def sample_concentration(
     sizes = customers[customers > 0]
     log_fractions = np.log(rng.beta(current + 1, sizes))
     switched = rng.random(len(sizes)) * (sizes + current) < sizes
-    rate = CONCENTRATION_SHAPE / prior_mean - log_fractions.sum()
-    return float(rng.gamma(CONCENTRATION_SHAPE + n_tables - switched.sum(), 1 / rate))
-
-
-def stack_rows(counts: Counts) -> Array:
-    """Every restaurant's customers by state, (root labels + child labels * K, K)."""
-    return np.concatenate([counts.root, counts.child.reshape(-1, counts.root.shape[1])])
+    rate = Franchise.PRIOR_SHAPE / prior_mean - log_fractions.sum()
+    return float(rng.gamma(Franchise.PRIOR_SHAPE + n_tables - switched.sum(), 1 / rate))
 
 
 @attrs.frozen(eq=False)
 class Franchise:
     """The top of the hierarchy: global `state_weights` (K,) and the two concentrations."""
+
+    # A resampled concentration has a gamma prior of this shape, whose mean is the setting's value.
+    PRIOR_SHAPE: ClassVar[float] = 2.0
 
     state_weights: Array
     alpha: float
@@ -86,7 +95,7 @@ class Franchise:
 
         The transitions are integrated out, so they must be drawn after this.
         """
-        customers = np.rint(stack_rows(counts))
+        customers = np.rint(counts.rows)
         tables = sample_tables(customers, self.alpha * self.state_weights, rng).sum(axis=0)
         alpha, gamma, n_states = self.alpha, self.gamma, len(tables)
         if prior_means is not None:

@@ -2,14 +2,12 @@
 
 from collections.abc import Callable
 
-import attrs
 import numpy as np
 
 from hdphmt_core.arrays import Array, Parameters, Rng
 from hdphmt_core.data import Batch, Dataset, Observed
 from hdphmt_core.forest import Forest
-from hdphmt_core.hdp import Franchise
-from hdphmt_core.interfaces.emission import ConjugateEmission, Emission, NoisyEmission
+from hdphmt_core.interfaces.emission import Emission, NoisyEmission
 from hdphmt_core.interfaces.propagator import Evidence, Lookup, Marginals
 from hdphmt_core.kernels import propagator
 from hdphmt_core.parts import require
@@ -69,14 +67,3 @@ def simulate_states(forest: Forest, transitions: Transitions, rng: Rng) -> Array
         return prior.draw(batch.schedule, Lookup(nothing, 0 * nodes), uniforms[nodes])[0]
 
     return Dataset([Observed(forest, np.empty((len(forest), 0)))]).per_node(draw)
-
-
-def posterior_mean(draw: Draw, emission: ConjugateEmission) -> Draw:
-    """The draw with its transitions and parameters replaced by their means given its counts."""
-    assert draw.counts is not None
-    franchise = Franchise(draw.state_weights, draw.alpha, draw.gamma)
-    return attrs.evolve(
-        draw,
-        transitions=franchise.mean_transitions(draw.counts),
-        parameters=emission.mean_parameters(draw.counts.statistics),
-    )

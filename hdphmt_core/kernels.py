@@ -22,15 +22,15 @@ def propagator(transitions: Transitions) -> Propagator:
 
 
 def compiled(function: Function) -> Function:
-    """Compile a kernel that Python calls. The reference back end runs its namesake instead.
+    """Compile a kernel that Python calls. Those that only kernels call are decorated with `jit`.
 
-    Functions that only other kernels call are decorated with `jit`.
+    The reference back end runs its twin in `hdphmt_reference`, or else its source, uncompiled.
     """
     kernel = jit(function)
 
     @wraps(function)
     def dispatch(*arguments: Any) -> Any:
-        return (current_backend().twin(function.__name__) or kernel)(*arguments)
+        return (current_backend().twin(function) or kernel)(*arguments)
 
     dispatch.kernel = kernel  # type: ignore[attr-defined]
     return cast(Function, dispatch)
@@ -48,7 +48,7 @@ def compiled_with_callbacks(signature: Any) -> Callable[[Function], Function]:
 
         @wraps(function)
         def dispatch(*arguments: Any) -> Any:
-            if twin := current_backend().twin(function.__name__):
+            if twin := current_backend().twin(function):
                 return twin(*arguments)
             if any(callable(item) and not hasattr(item, "kernel") for item in arguments):
                 return function(*arguments)

@@ -20,10 +20,15 @@ class Part(ABC):
     kind: ClassVar[str]
     name: ClassVar[str]
 
+    def fitted_values(self) -> dict[str, Any]:
+        """What it has learned, by field."""
+        fields = attrs.fields(type(self))
+        return {f.name: getattr(self, f.name) for f in fields if "fitted" in f.metadata}
 
-def fitted(default: Any = None) -> Any:
+
+def fitted(default: Any = None, converter: Callable[[Any], Any] | None = None) -> Any:
     """Declare a field that is learned from data: stored in model files, never a config key."""
-    return attrs.field(default=default, repr=False, metadata={"fitted": True})
+    return attrs.field(default=default, converter=converter, repr=False, metadata={"fitted": True})
 
 
 def setting_fields(record: type) -> "dict[str, attrs.Attribute[Any]]":

@@ -40,14 +40,8 @@ def sample_trees(
 
 def _joined(pieces: Sequence[Observed]) -> Observed:
     """One forest, so that the batches are full however small the pieces."""
-    forests = [piece.forest for piece in pieces]
-    offsets = np.cumsum([0, *map(len, forests[:-1])])
-    parents = [
-        np.where(forest.parent < 0, -1, forest.parent + offset)
-        for forest, offset in zip(forests, offsets, strict=True)
-    ]
     return Observed(
-        Forest(np.concatenate(parents), np.concatenate([forest.label for forest in forests])),
+        Forest.joined([piece.forest for piece in pieces]),
         np.concatenate([piece.values for piece in pieces]),
         np.concatenate([piece.group for piece in pieces]),
     )

@@ -68,6 +68,11 @@ class Counts:
         return Counts(self.root * weight, self.child * weight, self.statistics * weight)
 
     @property
+    def rows(self) -> Array:
+        """Every restaurant's customers by state, (root labels + child labels * K, K)."""
+        return np.concatenate([self.root, self.child.reshape(-1, self.root.shape[1])])
+
+    @property
     def occupancy(self) -> Array:
         """Nodes in each state, (K,)."""
         nodes: Array = self.root.sum(axis=0) + self.child.sum(axis=(0, 1))

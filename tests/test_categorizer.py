@@ -150,7 +150,7 @@ def test_bad_input_is_named(images, labels, message):
 
 
 def test_it_must_be_fitted_first():
-    with pytest.raises(NotFittedError, match="Call fit"):
+    with pytest.raises(NotFittedError, match="not been fitted"):
         quick().predict(TEST)
 
 

@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import gammaln, softmax
 
 from forests import SHAPES, random_forest, seeds
+from hdphmt import runtime
 from hdphmt_core import (
     ConfigError,
     ConjugateEmission,
@@ -19,8 +20,6 @@ from hdphmt_core import (
     Observed,
     Problem,
     run_chains,
-    runtime,
-    stack_rows,
 )
 from hdphmt_plugins.emissions.multinomial import Multinomial
 from hdphmt_plugins.emissions.zero_mean_gaussian import ZeroMeanGaussian
@@ -57,7 +56,7 @@ def assigned_forests(draw, most_nodes):
 
 def log_joint(nodes, emission, states, weights, alpha):
     """log p(values, states | weights), from the Dirichlet-multinomial of every row."""
-    counts, prior = stack_rows(nodes.count(states, len(weights))), alpha * weights
+    counts, prior = nodes.count(states, len(weights)).rows, alpha * weights
     rows = gammaln(alpha) - gammaln(alpha + counts.sum(axis=1))
     cells = gammaln(prior + counts) - gammaln(prior)
     statistics = emission.hard_statistics(nodes.values, states, len(weights))

@@ -15,7 +15,8 @@ from PIL import Image
 
 import hdphmt
 from hdphmt.cli import main
-from hdphmt.images import read_image, write_image
+from hdphmt.images import read_image
+from picture_files import write_image
 from quick_denoiser import QUICK, QUICK_OPTIONS, LocalWiener, scene, with_noise
 
 NOISY = with_noise(scene(64, 80)).clip(0, 255).round().astype(np.uint8)

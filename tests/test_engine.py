@@ -15,7 +15,8 @@ from threadpoolctl import threadpool_info
 
 import hdphmt_core
 import hdphmt_plugins
-from forests import random_forest, seeds
+from forests import SHAPES, random_forest, seeds
+from hdphmt import runtime
 from hdphmt._diagnostics import diagnose
 from hdphmt_core import (
     Backend,
@@ -24,10 +25,11 @@ from hdphmt_core import (
     InputError,
     Observed,
     Problem,
+    compiled,
+    count_transitions,
     parallel_map,
     resolve,
     run_chains,
-    runtime,
     sample_dirichlet,
     sample_tables,
 )
@@ -62,13 +64,20 @@ def test_every_compiled_kernel_has_a_numpy_twin():
         for info in pkgutil.walk_packages(package.__path__, f"{package.__name__}.")
     ]
     members = [member for module in modules for member in vars(module).values()]
-    kernels = {
-        member.__name__
-        for member in members
-        if hasattr(member, "__wrapped__") and hasattr(member, "kernel")
-    }
-    assert {"count_tables", "reassign_nodes", "quadratic_form"} <= kernels
-    assert [name for name in kernels if resolve(Backend, "reference").twin(name) is None] == []
+    sources = {m.__wrapped__ for m in members if hasattr(m, "__wrapped__") and hasattr(m, "kernel")}
+    assert {"count_tables", "reassign_nodes", "quadratic_form"} <= {s.__name__ for s in sources}
+    twins = map(resolve(Backend, "reference").twin, sources)
+    assert {twin.__module__.partition(".")[0] for twin in twins} == {"hdphmt_reference"}
+
+
+def test_an_outside_kernel_runs_uncompiled_on_the_reference_whatever_its_name():
+    @compiled
+    def count_tables(number):
+        return number * number
+
+    assert count_tables(2**32) == 0  # a machine's integer wraps round
+    with runtime(backend="reference"):
+        assert count_tables(2**32) == 2**64
 
 
 @given(seeds, st.sampled_from([1e-9, 0.3, 20.0]))
@@ -80,6 +89,21 @@ def test_table_counts_equal_the_reference(seed, concentration):
             fast, sample_tables(customers, concentration, np.random.default_rng(seed))
         )
     assert ((fast > 0) == (customers > 0)).all()
+
+
+@given(seeds, st.sampled_from(SHAPES), st.integers(1, 200), st.integers(1, 9))
+def test_transition_counts_equal_the_reference(seed, shape, n_nodes, n_states):
+    rng = np.random.default_rng(seed)
+    forest = random_forest(shape, n_nodes, rng)
+    states = rng.integers(n_states, size=len(forest))
+    sizes = forest.n_root_labels, forest.n_child_labels, n_states
+    fast = count_transitions(forest.parent, forest.label, states, sizes)
+    with runtime(backend="reference"):
+        slow = count_transitions(forest.parent, forest.label, states, sizes)
+    for found, expected in zip(fast, slow, strict=True):
+        assert_array_equal(found, expected)
+    with pytest.raises(IndexError):
+        count_transitions(forest.parent, forest.label, states + n_states, sizes)
 
 
 def test_table_counts_have_the_exact_mean():

@@ -21,7 +21,7 @@ import hdphmt
 from hdphmt._metrics import add_noise, psnr
 from hdphmt.cli import main
 from hdphmt.experiments.plan import plan
-from hdphmt_core import ConfigError, Dataset, Estimate, Observed, Problem, Stage, run_chains
+from hdphmt_core import ConfigError, Dataset, Estimate, Observed, Problem, Stage, Task, run_chains
 from hdphmt_core.model_file import fingerprint
 from hdphmt_plugins.emissions.multinomial import Multinomial
 from hdphmt_plugins.features.dense_sift import DenseSift
@@ -119,6 +119,32 @@ def scheduler(tmp_path_factory):
 
 def untimed(rows):
     return [{key: value for key, value in row.items() if key != "seconds"} for row in rows]
+
+
+def test_a_task_from_a_plugin_measures_itself_and_follows_its_file(config, tmp_path):
+    @hdphmt.register
+    @attrs.frozen(kw_only=True)
+    class Weigh(Task):
+        name: ClassVar[str] = "weigh"
+        metrics: ClassVar[tuple[str, ...]] = ("size",)
+        file: Path
+        times: int = 1
+
+        def measure(self, rng):
+            return {"size" if self.times else "other": self.times * self.file.stat().st_size}
+
+    path = config("""
+        task = "weigh"
+        file = "load.txt"
+        grid.times = [1, 3]
+        curves = [{ x = "times", y = "size" }]
+    """)
+    for content in "ab", "abcde":
+        (tmp_path / "load.txt").write_text(content)
+        rows = hdphmt.run(path, tmp_path / "out")
+        assert [row["size"] for row in rows] == [len(content), 3 * len(content)]
+    with pytest.raises(hdphmt.Error, match="1 of 2 cells failed"):
+        hdphmt.run(path, tmp_path / "out", settings={"grid.times": [0, 1]})
 
 
 def test_results_are_the_denoisers_own_beside_the_published(config, tmp_path):

@@ -10,7 +10,8 @@ import tifffile
 from PIL import Image, ImageCms, ImageOps
 
 import hdphmt
-from hdphmt.images import list_images, open_image, read_grey, read_image, write_image, write_series
+from hdphmt.images import list_images, open_image, read_grey, read_image, write_series
+from picture_files import write_image
 
 PROFILE = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
 

@@ -15,7 +15,8 @@ from PIL import Image
 
 import hdphmt
 from hdphmt.cli import main
-from hdphmt_core import InputError, ModelFileError, load_model, save_model
+from hdphmt_core import InputError, load_model, save_model
+from hdphmt_core.errors import ModelFileError
 from hdphmt_core.model_file import fingerprint
 
 FIXTURES = Path(__file__).parent / "fixtures"

@@ -17,6 +17,7 @@ import hdphmt_core as core
 from hdphmt.cli import main
 from hdphmt.testing import check
 from hdphmt_core import hooks
+from hdphmt_core.parts import Part
 from hdphmt_core.registry import registry
 from hdphmt_plugins.features.wavelet import Wavelet
 from hdphmt_plugins.samplers.blocked import BlockedGibbs
@@ -146,7 +147,9 @@ class PlainGibbs(core.Sampler):
             (len(state.transitions.root), len(state.transitions.child)),
         )
         states, log_likelihood = core.Inference(problem.emission, state).draw(batch, seed)
-        root, child = core.count_transitions(batch.schedule, states, (*shape, n_states))
+        root, child = core.count_transitions(
+            batch.schedule.parent, batch.schedule.label, states, (*shape, n_states)
+        )
         counts = core.Counts(root, child, np.empty((n_states, 0)))
         top = core.Franchise(state.state_weights, self.alpha, self.gamma).resample(counts, rng)
         parameters = problem.emission.sample_parameters(
@@ -259,6 +262,6 @@ def test_every_hook_name_and_required_method_is_documented():
     names = [name for name in vars(hooks) if name.startswith("hdphmt_")]
     names += core.__all__
     for member in map(vars(core).get, core.__all__):
-        if isinstance(member, type) and issubclass(member, core.Part):
+        if isinstance(member, type) and issubclass(member, Part):
             names += member.__abstractmethods__
     assert [name for name in names if f"`{name}`" not in page] == []

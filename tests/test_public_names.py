@@ -22,18 +22,16 @@ PUBLIC = {
         check geweke_test
     """,
     "hdphmt_core": """
-        Array Backend Batch CONCENTRATION_SHAPE CompiledPredictive CompiledPropagator
-        ConfigError ConjugateEmission Counts Dataset DifferentiableEmission Draw Emission Error
-        Estimate Evidence FeatureTransform Fit Forest Franchise Head IncompleteEmission
-        Inference InputError InvertibleTransform LogPredictive Lookup Marginals ModelFileError
-        NoiseModel NoisyEmission NoisyPicture Observed Parameters Part PluginError Problem
-        Propagator Rng Sampler Scene Schedule Stage Task Topology Transitions TreeModel Update
-        WordTransform atomic_write build burn_in compiled compiled_with_callbacks
-        count_transitions describe distribute fast_exp fast_log fitted hookimpl jit load_model
-        override parallel_map positive posterior_mean progress propagator read_toml register
-        require resolve run_chains runtime sample_concentration sample_dirichlet sample_tables
-        sample_trees save_model simulate_states split_levels stack_rows storable unknown within
-        word_start
+        Array Backend Batch CompiledPredictive CompiledPropagator ConfigError ConjugateEmission
+        Counts Dataset DifferentiableEmission Draw Emission Estimate Evidence FeatureTransform
+        Fit Forest Franchise Head IncompleteEmission Inference InputError InvertibleTransform
+        LogPredictive Lookup Marginals NoiseModel NoisyEmission NoisyPicture Observed Parameters
+        PluginError Problem Propagator Rng Sampler Scene Schedule Stage Task Topology
+        Transitions TreeModel Update WordTransform build compiled compiled_with_callbacks
+        count_transitions describe distribute fitted hookimpl jit load_model parallel_map
+        positive progress propagator require resolve run_chains sample_concentration
+        sample_dirichlet sample_tables sample_trees save_model simulate_states split_levels
+        storable unknown within word_start
     """,
 }
 

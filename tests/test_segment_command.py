@@ -8,7 +8,7 @@ from click.testing import CliRunner
 from numpy.testing import assert_array_equal
 
 from hdphmt._table_forest import read_nodes
-from hdphmt._tables import read_table
+from hdphmt._table_reader import read_table
 from hdphmt.cli import main
 from hdphmt_core import InputError
 

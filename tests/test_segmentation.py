@@ -14,9 +14,9 @@ from sklearn.metrics import adjusted_rand_score
 
 import hdphmt
 from forests import enumerate_joint, seeds
-from hdphmt import HDPHMT
+from hdphmt import HDPHMT, runtime
 from hdphmt.plots import segmentation
-from hdphmt_core import Forest, Transitions, runtime, simulate_states
+from hdphmt_core import Forest, Transitions, simulate_states
 from hdphmt_plugins.emissions.gaussian import Gaussian
 from hdphmt_plugins.samplers.blocked import BlockedGibbs
 

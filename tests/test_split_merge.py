@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import gammaln, logsumexp, softmax
 
 from forests import SHAPES, random_forest, seeds
+from hdphmt import runtime
 from hdphmt_core import (
     ConfigError,
     Counts,
@@ -19,9 +20,7 @@ from hdphmt_core import (
     Franchise,
     Observed,
     count_transitions,
-    runtime,
     sample_dirichlet,
-    stack_rows,
 )
 from hdphmt_plugins.emissions.multinomial import Multinomial
 from hdphmt_plugins.emissions.zero_mean_gaussian import ZeroMeanGaussian
@@ -36,7 +35,9 @@ WORDS = Multinomial(concentration=0.5).bind(BATCH.values)
 
 
 def counted(states):
-    root, child = count_transitions(BATCH.schedule, states, (1, 2, N_STATES))
+    root, child = count_transitions(
+        BATCH.schedule.parent, BATCH.schedule.label, states, (1, 2, N_STATES)
+    )
     return Counts(root, child, WORDS.hard_statistics(BATCH.values, states, N_STATES))
 
 
@@ -47,7 +48,7 @@ def exact_draws(n_draws, rng):
     kappa = STICKINESS * np.vstack([np.zeros(N_STATES), np.eye(N_STATES), np.eye(N_STATES)])
     logs = np.empty((len(every), len(weights)))
     for index, counts in enumerate(map(counted, every)):
-        rows, masses = stack_rows(counts), ALPHA + kappa.sum(axis=1)
+        rows, masses = counts.rows, ALPHA + kappa.sum(axis=1)
         used = np.nonzero(rows)
         prior = ALPHA * weights[:, used[1]] + kappa[used]
         logs[index] = (gammaln(prior + rows[used]) - gammaln(prior)).sum(axis=1)
@@ -66,7 +67,7 @@ def net_flow(exactness, n_draws):
     changes = []
     for before in exact_draws(n_draws, rng):
         after = moves.attempt(before, rng)
-        assert_allclose(stack_rows(after.counts), stack_rows(counted(after.states)))
+        assert_allclose(after.counts.rows, counted(after.states).rows)
         assert_allclose(after.counts.statistics, counted(after.states).statistics)
         changes.append(len(set(after.states)) - len(set(before.states)))
     return sum(changes) / np.sqrt(np.count_nonzero(changes)), np.count_nonzero(changes)

@@ -16,6 +16,6 @@ class Backend(Part):
     def propagator(self, transitions: Transitions) -> Propagator:
         """Belief propagation under `transitions`."""
 
-    def twin(self, kernel_name: str) -> Callable[..., Any] | None:
-        """The function to run in place of a compiled kernel, if any."""
+    def twin(self, source: Callable[..., Any]) -> Callable[..., Any] | None:
+        """The function to run in place of the kernel that is compiled from `source`, if any."""
         return None

@@ -50,17 +50,20 @@ class Sampler(Part):
         if self.burn_in is not None and self.burn_in >= self.sweeps:
             raise ConfigError(f"burn_in ({self.burn_in}) must be less than sweeps ({self.sweeps}).")
 
+    @property
+    def burn_in_sweeps(self) -> int:
+        return self.sweeps // 2 if self.burn_in is None else self.burn_in
+
     def check(self, emission: Emission, noisy: bool) -> None:
         """Raise a `ConfigError` if this sampler cannot work with the emission, or with noise."""
 
     def first_draw(self, problem: Problem, rng: Rng, parameters: Parameters | None = None) -> Draw:
         """A start with uniform transitions, and `parameters` or else the emission's own start."""
-        data = problem.data
+        data, n_states = problem.data, self.max_states
         if parameters is None:
-            parameters = problem.emission.initial_parameters(
-                data.some_values(rng), self.max_states, rng
-            )
-        n_states = len(next(iter(parameters.values())))
+            parameters = problem.emission.initial_parameters(data.some_values(rng), n_states, rng)
+        else:
+            n_states = len(next(iter(parameters.values())))
         uniform = np.full(n_states, 1 / n_states)
         transitions = Transitions(
             np.tile(uniform, (data.n_root_labels, 1)),

@@ -9,7 +9,9 @@ if TYPE_CHECKING:
     from hdphmt._hdphmt import HDPHMT
     from hdphmt._loading import load
     from hdphmt.experiments.runner import run
-    from hdphmt_core import Error, register, runtime
+    from hdphmt_core.errors import Error
+    from hdphmt_core.execution import runtime
+    from hdphmt_core.registry import register
 
 __all__ = [
     "HDPHMT",
@@ -33,9 +35,9 @@ _HOMES = {
     "denoise": "hdphmt._denoiser",
     "load": "hdphmt._loading",
     "run": "hdphmt.experiments.runner",
-    "Error": "hdphmt_core",
-    "register": "hdphmt_core",
-    "runtime": "hdphmt_core",
+    "Error": "hdphmt_core.errors",
+    "register": "hdphmt_core.registry",
+    "runtime": "hdphmt_core.execution",
 }
 _SUBMODULES = ("noise", "plots", "testing")
 

@@ -5,19 +5,16 @@ from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
-from sklearn import exceptions
 from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin
 
 from hdphmt._presets import Preset, load_task
 from hdphmt._scenes import Pictures, label_array, number_labels
-from hdphmt._seeds import RandomState, generator
-from hdphmt_core import Array, Error, InputError, runtime, save_model
+from hdphmt._seeds import RandomState, generator, stored_seed
+from hdphmt._unfitted import NotFittedError
+from hdphmt_core import Array, InputError, save_model
+from hdphmt_core.execution import runtime
 from hdphmt_plugins.heads.fisher import FisherHead
 from hdphmt_plugins.tasks.categorize import Categorize
-
-
-class NotFittedError(Error, exceptions.NotFittedError):  # type: ignore[misc]
-    """Ours to catch, and scikit-learn's too."""
 
 
 class _PictureEstimator(BaseEstimator):  # type: ignore[misc]
@@ -45,7 +42,7 @@ class _PictureEstimator(BaseEstimator):  # type: ignore[misc]
 
     def _fitted_task(self) -> Categorize:
         if not self.__sklearn_is_fitted__():
-            raise NotFittedError(f"this {type(self).__name__} has learned nothing yet. Call fit.")
+            raise NotFittedError.of(self)
         return self._task
 
 
@@ -90,13 +87,13 @@ class Categorizer(ClassifierMixin, _PictureEstimator):  # type: ignore[misc]
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a model file for `hdphmt.load` and `hdphmt categorize`. It holds no pictures."""
-        task, classes, seed = self._fitted_task(), self.classes_, self.random_state
+        task, classes = self._fitted_task(), self.classes_
         content = {
             "task": task,
             "classes": classes.tolist() if classes.dtype.hasobject else classes,
             "preset": os.fspath(self.preset),
             "settings": None if self.settings is None else dict(self.settings),
-            "random_state": seed if isinstance(seed, int | np.integer) else None,
+            "random_state": stored_seed(self.random_state),
         }
         save_model(path, "categorizer", content)
 

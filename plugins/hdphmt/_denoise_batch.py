@@ -10,7 +10,8 @@ import attrs
 
 from hdphmt._denoise_file import FileJob
 from hdphmt.images import FORMATS, list_images, open_image
-from hdphmt_core import Error, InputError, parallel_map, progress
+from hdphmt_core import InputError, parallel_map, progress
+from hdphmt_core.errors import Error
 
 logger = logging.getLogger("hdphmt")
 

@@ -12,7 +12,8 @@ import numpy as np
 
 from hdphmt._denoiser import Denoiser
 from hdphmt.images import Series, as_measurement, check_writable, open_image, write_series
-from hdphmt_core import Array, NoiseModel, atomic_write
+from hdphmt_core import Array, NoiseModel
+from hdphmt_core.files import atomic_write
 from hdphmt_plugins.tasks.restoration import Restorer, Stack, float_type, restore_planes
 
 _ROUNDING_VARIANCE = 1 / 12

@@ -11,8 +11,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hdphmt._presets import Preset, load_task
-from hdphmt._seeds import RandomState, generator
-from hdphmt_core import Array, InputError, NoiseModel, resolve, runtime, save_model
+from hdphmt._seeds import RandomState, generator, stored_seed
+from hdphmt_core import Array, InputError, NoiseModel, resolve, save_model
+from hdphmt_core.execution import runtime
 from hdphmt_core.parts import setting_fields
 from hdphmt_plugins.tasks.denoise import Denoise
 from hdphmt_plugins.tasks.holes import filled
@@ -88,17 +89,19 @@ class Denoiser:
         content = {
             "task": self._task.with_prior(),
             "channel_axis": self.channel_axis,
-            "random_state": self.random_state if isinstance(self.random_state, Integral) else None,
+            "random_state": stored_seed(self.random_state),
         }
         save_model(path, "denoiser", content)
 
     @classmethod
     def _from_stored(cls, content: dict[str, Any]) -> Self:
+        return cls._of_task(content["task"], content["channel_axis"], content["random_state"])
+
+    @classmethod
+    def _of_task(cls, task: Denoise, channel_axis: int | None, random_state: RandomState) -> Self:
         denoiser = cls.__new__(cls)
-        denoiser.channel_axis = content["channel_axis"]
-        denoiser.random_state = content["random_state"]
-        denoiser.n_jobs = denoiser.backend = None
-        denoiser._task = content["task"]
+        denoiser.channel_axis, denoiser.random_state = channel_axis, random_state
+        denoiser._task, denoiser.n_jobs, denoiser.backend = task, None, None
         return denoiser
 
     def _restorer(self, stack: Stack, noise: NoiseModel, data_range: float | None) -> Restorer:

@@ -8,31 +8,18 @@ from typing import Any, Self
 import attrs
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
-from sklearn.exceptions import NotFittedError
 
 from hdphmt._diagnostics import diagnose
 from hdphmt._forests import as_forest, as_values
 from hdphmt._presets import Preset, load_task
-from hdphmt._seeds import RandomState, generator
+from hdphmt._seeds import RandomState, generator, stored_seed
 from hdphmt._state_summary import StateSummary
-from hdphmt_core import (
-    Array,
-    Draw,
-    Emission,
-    InputError,
-    Observed,
-    Sampler,
-    burn_in,
-    runtime,
-    save_model,
-)
+from hdphmt._unfitted import NotFittedError
+from hdphmt_core import Array, Draw, Emission, InputError, Observed, Sampler, save_model
+from hdphmt_core.execution import runtime
 from hdphmt_plugins.tasks.segment import Segment
 
 _SAMPLER_SETTINGS = ("max_states", "n_chains", "sweeps", "burn_in", "alpha", "gamma", "stickiness")
-
-
-class _NotFitted(InputError, NotFittedError):  # type: ignore[misc]
-    """Also an AttributeError, so that `hasattr` is false for a result that is not there yet."""
 
 
 class HDPHMT(BaseEstimator):  # type: ignore[misc]
@@ -146,7 +133,7 @@ class HDPHMT(BaseEstimator):  # type: ignore[misc]
         return self._fitted[1].table(names if columns is None else list(columns))
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        seed = self.random_state if isinstance(self.random_state, int) else None
+        seed = stored_seed(self.random_state)
         content = {"task": self._task, "summary": self._fitted[1], "random_state": seed}
         save_model(path, "segmenter", content)
 
@@ -177,7 +164,7 @@ class HDPHMT(BaseEstimator):  # type: ignore[misc]
     @property
     def diagnostics_(self) -> dict[str, dict[str, float]]:
         """`r_hat` (of two chains or more) and `ess` of each traced quantity after burn-in."""
-        return diagnose(self._task.learned, burn_in(self._task.sampler))
+        return diagnose(self._task.learned, self._task.sampler.burn_in_sweeps)
 
     @classmethod
     def _from_stored(cls, content: dict[str, Any]) -> Self:
@@ -192,7 +179,7 @@ class HDPHMT(BaseEstimator):  # type: ignore[misc]
     @property
     def _fitted(self) -> tuple[Segment, StateSummary]:
         if not self.__sklearn_is_fitted__():
-            raise _NotFitted("this HDPHMT has not been fitted. Call `fit` first.")
+            raise NotFittedError.of(self)
         return self._results
 
     @property

@@ -8,7 +8,8 @@ import attrs
 import numpy as np
 
 from hdphmt._diagnostics import diagnose
-from hdphmt_core import Fit, Part, describe
+from hdphmt_core import Fit, describe
+from hdphmt_core.parts import Part
 from hdphmt_core.registry import registry
 
 

@@ -4,7 +4,8 @@ import os
 from typing import Any
 
 import hdphmt
-from hdphmt_core import ModelFileError, load_model
+from hdphmt_core import load_model
+from hdphmt_core.errors import ModelFileError
 
 _ESTIMATORS = {"denoiser": "Denoiser", "categorizer": "Categorizer", "segmenter": "HDPHMT"}
 

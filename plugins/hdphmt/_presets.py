@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from hdphmt_core import ConfigError, Task, build, override, read_toml, unknown
+from hdphmt_core import ConfigError, Task, build, unknown
+from hdphmt_core.config import override, read_toml
 
 SHIPPED = Path(__file__).parent / "presets"
 # Keys of an experiment that say nothing about how its task is composed.

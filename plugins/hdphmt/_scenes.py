@@ -9,12 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from hdphmt.images import list_images, read_grey
+from hdphmt.images import list_images, luma, read_grey
 from hdphmt_core import Array, InputError, parallel_map, progress
 
 logger = logging.getLogger("hdphmt")
 
-LUMA_WEIGHTS = (0.299, 0.587, 0.114)  # ITU-R BT.601, as for files
 MOST_CHANNELS = 4
 
 
@@ -63,12 +62,8 @@ def _checked(image: Any, name: str) -> Array:
 
 def _grey(pixels: Array) -> Array:
     """(H, W) in float64. The last of two or four channels is alpha."""
-    if pixels.ndim == 2 or pixels.shape[2] < len(LUMA_WEIGHTS):
-        return np.atleast_3d(pixels)[..., 0].astype(float)
-    green = pixels[..., 1].astype(float)
-    # As offsets from green, so that a grey picture stored as RGB keeps its exact values.
-    luma: Array = green + (pixels[..., :3] - green[..., None]) @ LUMA_WEIGHTS
-    return luma
+    channels = np.moveaxis(np.atleast_3d(pixels), 2, 0)
+    return luma(channels[: 3 if len(channels) >= 3 else 1].astype(float))
 
 
 def label_array(labels: Iterable[Any]) -> Array:

@@ -18,3 +18,8 @@ def generator(random_state: RandomState) -> Rng:
         raise InputError(
             f"random_state must be a whole number from 0, or a generator; not {random_state!r}."
         ) from error
+
+
+def stored_seed(random_state: RandomState) -> int | None:
+    """What a model file keeps of it. A generator has moved on, so nothing."""
+    return int(random_state) if isinstance(random_state, int | np.integer) else None

@@ -28,7 +28,8 @@ def command(
     from hdphmt._scenes import read_picture
     from hdphmt._spreadsheet import inert
     from hdphmt.images import list_images
-    from hdphmt_core import Array, InputError, parallel_map, progress, runtime
+    from hdphmt_core import Array, InputError, parallel_map, progress
+    from hdphmt_core.execution import runtime
 
     categorizer = load_as(model, "categorizer")
     task, logger = categorizer._task, logging.getLogger("hdphmt")

@@ -81,19 +81,20 @@ def command(
     from hdphmt._denoise_batch import destinations, run_batch
     from hdphmt._denoise_file import FileJob
     from hdphmt._denoiser import Denoiser, check_data_range
-    from hdphmt._loading import load_as
-    from hdphmt_core import NoiseModel, build, override, runtime
+    from hdphmt._presets import load_task
+    from hdphmt_core import NoiseModel, build, load_model
+    from hdphmt_core.config import override
+    from hdphmt_core.execution import runtime
 
     # The noise belongs to the picture, so its keys apply to a model file as well as to a preset.
     noise_keys = {key: settings.pop(key) for key in list(settings) if key.split(".")[0] == "noise"}
     if model is None:
-        denoiser = Denoiser(preset, settings=settings)
+        task = load_task("denoise", preset, settings)
     elif settings or context.get_parameter_source("preset") is not ParameterSource.DEFAULT:
         raise click.UsageError("A model file has its own settings: drop --preset and --set.")
     else:
-        denoiser = load_as(model, "denoiser")
-    denoiser.random_state = seed
-    denoiser._task = denoiser._task.with_prior()
+        task = load_model(model, "denoiser")[1]["task"]
+    denoiser = Denoiser._of_task(task.with_prior(), channel_axis, seed)
     chosen: NoiseModel | str = noise
     if noise_keys:
         chosen = build(NoiseModel, override({"noise": noise}, noise_keys)["noise"])

@@ -2,7 +2,7 @@
 
 import shutil
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -43,6 +43,16 @@ scheduler = click.option(
 overwrite = click.option("--overwrite", is_flag=True, help="Replace existing output files.")
 
 
+def training(command: Callable[..., None]) -> Callable[..., None]:
+    """The options of every `hdphmt train` command."""
+    output = click.option(
+        "-o", "--output", required=True, type=click.Path(path_type=Path), help="The model file."
+    )
+    for option in reversed([output, preset, settings, seed, jobs, backend, scheduler, overwrite]):
+        command = option(command)
+    return command
+
+
 def check_output(path: Path, may_replace: bool) -> None:
     """Refuse, before any work, a file that could not or should not be written."""
     if path.is_dir():
@@ -58,7 +68,7 @@ def resumable_training(
     model_path: Path, may_replace: bool, scheduler: str | None = None
 ) -> Iterator[None]:
     """Show progress and keep checkpoints beside the model until the block, which saves it, ends."""
-    from hdphmt_core import runtime
+    from hdphmt_core.execution import runtime
 
     check_output(model_path, may_replace)
     folder = model_path.with_name(f"{model_path.name}.checkpoints")

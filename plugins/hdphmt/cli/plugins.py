@@ -51,7 +51,7 @@ def _list() -> None:
 
 def _check(names: tuple[str, ...]) -> None:
     from hdphmt.testing.conformance import check, classes_named
-    from hdphmt_core import Error
+    from hdphmt_core.errors import Error
 
     parts, failures = [part for name in names for part in classes_named(name)], 0
     for part in parts:

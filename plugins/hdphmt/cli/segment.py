@@ -49,8 +49,8 @@ def command(
     import numpy as np
 
     from hdphmt._table_forest import read_nodes
-    from hdphmt._tables import read_table
-    from hdphmt_core import runtime
+    from hdphmt._table_reader import read_table
+    from hdphmt_core.execution import runtime
 
     for target in filter(None, (output, plot)):
         options.check_output(target, overwrite)

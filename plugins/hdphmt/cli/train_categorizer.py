@@ -10,16 +10,7 @@ from hdphmt.cli import options
 
 @click.command()
 @click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
-@click.option(
-    "-o", "--output", required=True, type=click.Path(path_type=Path), help="The model file."
-)
-@options.preset
-@options.settings
-@options.seed
-@options.jobs
-@options.backend
-@options.scheduler
-@options.overwrite
+@options.training
 def command(
     folder: Path,
     output: Path,

@@ -10,14 +10,7 @@ from hdphmt.cli import options
 
 @click.command("denoiser")
 @click.argument("folder", type=click.Path(path_type=Path))
-@click.option("-o", "--output", type=click.Path(path_type=Path), required=True, help="Model file.")
-@options.preset
-@options.settings
-@options.seed
-@options.jobs
-@options.backend
-@options.scheduler
-@options.overwrite
+@options.training
 def command(
     folder: Path,
     output: Path,
@@ -33,25 +26,18 @@ def command(
 
     Each channel and plane counts as a grey picture. If stopped, the same command resumes.
     """
-    import numpy as np
 
     from hdphmt import Denoiser
     from hdphmt.images import list_images, read_image
-    from hdphmt_core import Array, InputError, progress
+    from hdphmt_core import InputError, progress
 
     denoiser = Denoiser(preset, random_state=seed, settings=settings, n_jobs=jobs, backend=backend)
     paths = list_images(folder, recursive=True)
     if not paths:
         raise InputError(f"there are no pictures in {folder}.")
 
-    def planes(path: Path) -> Array:
-        image = read_image(path)
-        if image.channel_axis is None:
-            return image.pixels[None]
-        return np.moveaxis(image.pixels, image.channel_axis, 0)[None]
-
     with options.resumable_training(output, overwrite, scheduler):
-        stacks = map(planes, progress(paths, "Reading"))
+        stacks = (read_image(path).channels_first for path in progress(paths, "Reading"))
         denoiser.fit(plane for stack in stacks for plane in stack.reshape(-1, *stack.shape[-2:]))
         denoiser.save(output)
     click.echo(f"Learned from {len(paths)} files. Wrote {output}", err=True)

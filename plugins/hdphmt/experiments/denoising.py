@@ -64,7 +64,7 @@ class DenoisingTrial(Trial):
         name, path, figures = job
         clean = self._read(name, path)
         noisy = add_noise(clean, self.sigma, name, seed)
-        denoiser = Denoiser._from_stored({"task": task, "channel_axis": 0, "random_state": seed})
+        denoiser = Denoiser._of_task(task, channel_axis=0, random_state=seed)
         started = time.perf_counter()
         mean = denoiser.restore(noisy, None if self.estimate_noise else self.sigma).mean
         seconds = time.perf_counter() - started
@@ -94,13 +94,7 @@ class DenoisingTrial(Trial):
 
             planes = getattr(pywt.data, name)()[None]
         else:
-            image = read_image(path)
-            is_grey = image.channel_axis is None
-            planes = (
-                image.pixels[None]
-                if is_grey
-                else np.moveaxis(image.pixels, image.channel_axis or 0, 0)
-            )
+            planes = read_image(path).channels_first
         if planes.ndim != 3 or not np.isfinite(planes).all():
             raise InputError(f"{path} is a stack, or has missing pixels: it cannot be scored.")
         if planes.max() > self.peak:

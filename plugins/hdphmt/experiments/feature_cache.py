@@ -13,8 +13,9 @@ import attrs
 import numpy as np
 
 from hdphmt._scenes import Pictures, read_picture
-from hdphmt_core import Array, FeatureTransform, Part, Scene, describe, load_model, save_model
+from hdphmt_core import Array, FeatureTransform, Scene, describe, load_model, save_model
 from hdphmt_core.model_file import fingerprint
+from hdphmt_core.parts import Part
 
 # Features that come faster than this, in bytes a second, are as quick to compute as to store.
 STORING_RATE = 20e6
@@ -41,14 +42,13 @@ def source_of(part: Part) -> str:
 def fit_cached(
     features: FeatureTransform, paths: Sequence[Path], seed: int, cache: Path
 ) -> FeatureTransform:
-    learned = [field.name for field in attrs.fields(type(features)) if "fitted" in field.metadata]
     key = digest(describe(features), source_of(features), list(map(stamp, paths)), seed)
     file = cache / f"transform-{key}.npz"
     if file.exists():
         return attrs.evolve(features, **load_model(file)[1])
     fitted = features.fit(Pictures(paths), np.random.default_rng(seed))
-    if learned:
-        save_model(file, "cache", {name: getattr(fitted, name) for name in learned})
+    if learned := fitted.fitted_values():
+        save_model(file, "cache", learned)
     return fitted
 
 

@@ -1,42 +1,18 @@
 """From a config file to the cells of an experiment. All is checked here, before any work."""
 
-import json
 import math
 from collections.abc import Iterator, Mapping
-from importlib.metadata import version
 from itertools import product
 from pathlib import Path
 from typing import Any
 
 import attrs
 
-from hdphmt._inspection import records_in
-from hdphmt._presets import build_task, expand
-from hdphmt.experiments.categorizing import CategorizingTrial
-from hdphmt.experiments.denoising import DenoisingTrial
-from hdphmt.experiments.feature_cache import digest, source_of, stamp
-from hdphmt.experiments.segmenting import SegmentingTrial
-from hdphmt.experiments.trial import Trial
-from hdphmt_core import (
-    ConfigError,
-    InputError,
-    Part,
-    Task,
-    build,
-    describe,
-    override,
-    read_toml,
-    unknown,
-    within,
-)
+from hdphmt.experiments.cell import Cell, make_cell
+from hdphmt_core import ConfigError, InputError, build, unknown
+from hdphmt_core.config import override, read_toml
 from hdphmt_core.parts import setting_fields
-from hdphmt_core.registry import registry
 
-TRIALS: dict[str, type[Trial]] = {
-    "denoise": DenoisingTrial,
-    "categorize": CategorizingTrial,
-    "segment": SegmentingTrial,
-}
 MOST_CELLS = 10_000
 CASE = "case"
 
@@ -60,51 +36,12 @@ class _Layout:
     published: tuple[Any, ...] = ()
 
 
-@attrs.frozen(kw_only=True)
-class _CellKeys:
-    seed: int = attrs.field(default=0, validator=within(0))
-    figures: tuple[str, ...] = ()
-
-
-@attrs.frozen(kw_only=True, eq=False)
-class Cell:
-    """One run. `coordinates` are its case and grid values; `key` changes with all that it uses."""
-
-    coordinates: dict[str, Any]
-    task: Task
-    trial: Trial
-    seed: int
-    figures: tuple[str, ...]
-    key: str
-
-    @property
-    def label(self) -> str:
-        return label_of(self.coordinates) or "the only cell"
-
-    def resolved(self) -> dict[str, Any]:
-        settings = describe(self.task)
-        return {
-            "task": settings.pop("name"),
-            "seed": self.seed,
-            "data": describe(self.trial),
-            **settings,
-        }
-
-
 @attrs.frozen(kw_only=True, eq=False)
 class Experiment:
     title: str
     cells: tuple[Cell, ...]
     curves: tuple[Curve, ...]
     published: tuple[dict[str, Any], ...]
-
-
-def text_of(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
-
-
-def label_of(coordinates: Mapping[str, Any]) -> str:
-    return ", ".join(f"{key} = {text_of(value)}" for key, value in coordinates.items())
 
 
 def plan(path: Path, data: Path | None, reduced: bool, settings: Mapping[str, Any]) -> Experiment:
@@ -121,8 +58,9 @@ def plan(path: Path, data: Path | None, reduced: bool, settings: Mapping[str, An
         layout = build(
             _Layout, {key: table.pop(key) for key in setting_fields(_Layout) if key in table}
         )
+        shared_keys = ["reduced", *setting_fields(_Layout)]
         cells = tuple(
-            _cell(coordinates, own, path.parent.absolute(), data)
+            make_cell(coordinates, own, path.parent.absolute(), data, shared_keys)
             for coordinates, own in _combinations(table, layout)
         )
         _check_report(layout, cells)
@@ -175,48 +113,8 @@ def _combinations(
             yield ({CASE: name} if cases else {}) | point, override(own, point)
 
 
-def _cell(
-    coordinates: dict[str, Any], table: dict[str, Any], folder: Path, data: Path | None
-) -> Cell:
-    name = table.get("task")
-    if not isinstance(name, str) or name not in TRIALS:
-        raise ConfigError(f"task: {unknown('task', name, TRIALS)}")
-    table = expand(table, folder)
-    task_keys = setting_fields(registry().find("task", name).part)
-    valid = {
-        "task",
-        "preset",
-        "data",
-        "reduced",
-        *setting_fields(_Layout),
-        *setting_fields(_CellKeys),
-    }
-    for key in table.keys() - valid - task_keys.keys():
-        raise ConfigError(unknown("key", key, valid | task_keys.keys()))
-    own = build(
-        _CellKeys, {key: table.pop(key) for key in setting_fields(_CellKeys) if key in table}
-    )
-    try:
-        trial = build(TRIALS[name], table.pop("data", {}), data.absolute() if data else folder)
-        files = list(map(stamp, trial.files()))
-    except InputError as error:
-        raise ConfigError(f"data: {error}") from None
-    for figure in set(own.figures) - set(trial.FIGURES):
-        raise ConfigError(f"figures: {unknown('figure', figure, trial.FIGURES)}")
-    task = build_task(table, folder)
-    trial.check(task, own.figures)
-
-    code = [source_of(part) for _, part in records_in(task) if isinstance(part, Part)]
-    prior = getattr(task, "prior", None)
-    files += [stamp(prior)] if prior and prior.exists() else []
-    key = digest(describe(task), describe(trial), describe(own), files, code, version("hdphmt"))
-    return Cell(
-        coordinates=coordinates, task=task, trial=trial, seed=own.seed, figures=own.figures, key=key
-    )
-
-
 def _check_report(layout: _Layout, cells: tuple[Cell, ...]) -> None:
-    metrics = {metric for cell in cells for metric in cell.trial.METRICS}
+    metrics = {metric for cell in cells for metric in (*cell.trial.METRICS, *cell.task.metrics)}
     axes = set(cells[0].coordinates) - {"seed"}
     for curve in layout.curves:
         if curve.y not in metrics:

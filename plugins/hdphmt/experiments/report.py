@@ -13,7 +13,8 @@ from matplotlib.figure import Figure
 
 import hdphmt.plots as plots
 from hdphmt.experiments import tables
-from hdphmt.experiments.plan import Curve, Experiment, label_of, text_of
+from hdphmt.experiments.cell import label_of, text_of
+from hdphmt.experiments.plan import Curve, Experiment
 from hdphmt.experiments.tables import Group, Result, write_text
 from hdphmt.experiments.trial import WHOLE
 from hdphmt.experiments.workers import FIGURE_FORMATS

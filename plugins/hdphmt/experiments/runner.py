@@ -7,11 +7,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from hdphmt.experiments.plan import Cell, plan
+from hdphmt.experiments.cell import Cell
+from hdphmt.experiments.plan import plan
 from hdphmt.experiments.report import write_results
 from hdphmt.experiments.tables import Result, write_text
 from hdphmt.experiments.workers import Finished, run_cells
-from hdphmt_core import Error, InputError, atomic_write, progress, runtime
+from hdphmt_core import InputError, progress
+from hdphmt_core.errors import Error
+from hdphmt_core.execution import runtime
+from hdphmt_core.files import atomic_write
 
 logger = logging.getLogger("hdphmt")
 

@@ -9,7 +9,7 @@ import numpy as np
 
 import hdphmt
 from hdphmt._table_forest import read_nodes
-from hdphmt._tables import read_table
+from hdphmt._table_reader import read_table
 from hdphmt.experiments.trial import WHOLE, Outcome, Trial
 from hdphmt_core import Array, ConfigError, Forest, Observed, within
 from hdphmt_plugins.tasks.segment import Segment

@@ -23,8 +23,9 @@ class Outcome:
 
 
 class Trial(ABC):
-    METRICS: ClassVar[tuple[str, ...]]
-    FIGURES: ClassVar[tuple[str, ...]]
+    # Beside the task's own `metrics`.
+    METRICS: ClassVar[tuple[str, ...]] = ()
+    FIGURES: ClassVar[tuple[str, ...]] = ()
 
     @abstractmethod
     def files(self) -> list[Path]:

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import attrs
 
-from hdphmt.experiments.plan import Cell
-from hdphmt_core import Error, runtime
-from hdphmt_core.execution import current_runtime, for_worker, thread_count
+from hdphmt.experiments.cell import Cell
+from hdphmt_core.errors import Error
+from hdphmt_core.execution import current_runtime, for_worker, runtime, thread_count
 
 FIGURE_FORMATS = ("png", "pdf")
 

@@ -1,6 +1,6 @@
 """Picture files: PNG, JPEG, TIFF, BMP, WebP and .npy. Internal."""
 
-from hdphmt.images.arrays import Image, read_grey, read_image, write_image
+from hdphmt.images.arrays import Image, luma, read_grey, read_image
 from hdphmt.images.files import (
     FORMATS,
     as_measurement,
@@ -18,9 +18,9 @@ __all__ = [
     "as_measurement",
     "check_writable",
     "list_images",
+    "luma",
     "open_image",
     "read_grey",
     "read_image",
-    "write_image",
     "write_series",
 ]

@@ -1,6 +1,5 @@
 """Whole files as arrays."""
 
-import math
 import os
 from pathlib import Path
 
@@ -8,9 +7,9 @@ import attrs
 import numpy as np
 from numpy.typing import NDArray
 
-from hdphmt.images.files import open_image, write_series
+from hdphmt.images.files import open_image
 from hdphmt.images.series import Pixels, Series, check_size
-from hdphmt_core import InputError, atomic_write
+from hdphmt_core import InputError
 
 _LUMA_WEIGHTS = (0.299, 0.587, 0.114)  # ITU-R BT.601
 
@@ -21,6 +20,12 @@ class Image:
 
     pixels: Pixels
     channel_axis: int | None
+
+    @property
+    def channels_first(self) -> Pixels:
+        if self.channel_axis is None:
+            return self.pixels[None]
+        return np.moveaxis(self.pixels, self.channel_axis, 0)
 
 
 def read_image(path: str | os.PathLike[str], channel_axis: int | None = None) -> Image:
@@ -47,33 +52,15 @@ def read_grey(path: str | os.PathLike[str]) -> NDArray[np.float64]:
     if series.cmyk:
         full = np.iinfo(series.dtype).max if series.dtype.kind == "u" else 1
         channels = (full - channels[:3]) * (1 - channels[3] / full)
+    return luma(channels)
+
+
+def luma(channels: NDArray[np.float64]) -> NDArray[np.float64]:
+    """(H, W) from (C, H, W). Channels that are not red, green and blue count equally."""
     if len(channels) != len(_LUMA_WEIGHTS):
         return np.asarray(channels.mean(axis=0))
     # As offsets from green, so that a grey picture saved as RGB keeps its exact values.
     return np.asarray(channels[1] + np.tensordot(_LUMA_WEIGHTS, channels - channels[1], 1))
-
-
-def write_image(
-    path: str | os.PathLike[str], pixels: Pixels, channel_axis: int | None = None
-) -> None:
-    """Write an array in its own type, in the format that the name asks for."""
-    planes = (
-        pixels[..., None, :, :] if channel_axis is None else np.moveaxis(pixels, channel_axis, -3)
-    )
-    *stack_shape, samples, height, width = planes.shape
-    planes = planes.reshape(math.prod(stack_shape), samples, height, width)
-    series = Series(
-        read=planes.__getitem__,
-        dtype=pixels.dtype,
-        height=height,
-        width=width,
-        samples=samples,
-        sample_axis=None if channel_axis is None else -1,
-        stack_shape=tuple(stack_shape),
-        stack_axes="Q" * len(stack_shape),
-    )
-    with atomic_write(path) as temporary:
-        write_series(temporary, [(series, planes)], name=Path(path))
 
 
 def _only(path: str | os.PathLike[str], found: list[Series]) -> Series:

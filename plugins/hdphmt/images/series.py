@@ -10,7 +10,8 @@ import attrs
 import numpy as np
 from numpy.typing import NDArray
 
-from hdphmt_core import Error, InputError
+from hdphmt_core import InputError
+from hdphmt_core.errors import Error
 
 Pixels = NDArray[Any]
 

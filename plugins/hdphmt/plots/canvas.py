@@ -6,7 +6,8 @@ from pathlib import Path
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from hdphmt_core import Array, InputError, atomic_write, unknown
+from hdphmt_core import Array, InputError, unknown
+from hdphmt_core.files import atomic_write
 
 
 def panels(

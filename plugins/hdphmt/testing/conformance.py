@@ -16,15 +16,14 @@ from hdphmt_core import (
     ConfigError,
     Emission,
     InputError,
-    Part,
     PluginError,
     Task,
     build,
     describe,
-    runtime,
     unknown,
 )
-from hdphmt_core.parts import setting_fields
+from hdphmt_core.execution import runtime
+from hdphmt_core.parts import Part, setting_fields
 from hdphmt_core.registry import Registry, registry
 
 _CHECKS: dict[str, Callable[[Any], Iterator[str]]] = {

@@ -11,12 +11,12 @@ import attrs
 import numpy as np
 
 from hdphmt_core import (
-    CONCENTRATION_SHAPE,
     Array,
     Dataset,
     Draw,
     Emission,
     Forest,
+    Franchise,
     Inference,
     Observed,
     PluginError,
@@ -24,10 +24,10 @@ from hdphmt_core import (
     Rng,
     Sampler,
     Transitions,
-    runtime,
     sample_dirichlet,
     simulate_states,
 )
+from hdphmt_core.execution import runtime
 
 # With 40 chains and some 30 scores, a correct sampler passes this in all but 1 run in 2,000.
 MOST_STANDARD_ERRORS = 4.8
@@ -60,7 +60,9 @@ class _Model:
     def forward(self, rng: Rng) -> _Sample:
         alpha, gamma, n_states = self.sampler.alpha, self.sampler.gamma, self.n_states
         if getattr(self.sampler, "resample_concentrations", False):
-            alpha, gamma = rng.gamma(CONCENTRATION_SHAPE, np.r_[alpha, gamma] / CONCENTRATION_SHAPE)
+            alpha, gamma = rng.gamma(
+                Franchise.PRIOR_SHAPE, np.r_[alpha, gamma] / Franchise.PRIOR_SHAPE
+            )
         weights = sample_dirichlet(np.full(n_states, gamma / n_states), rng)
         child = alpha * weights + getattr(self.sampler, "stickiness", 0) * np.eye(n_states)
         draw = Draw(

@@ -9,7 +9,9 @@ from typing import Any, TypeVar
 import attrs
 import numpy as np
 
-from hdphmt_core import Array, Part, PluginError, Rng, load_model, runtime, save_model
+from hdphmt_core import Array, PluginError, Rng, load_model, save_model
+from hdphmt_core.execution import runtime
+from hdphmt_core.parts import Part
 from hdphmt_core.registry import Entry, registry
 
 Stored = TypeVar("Stored")

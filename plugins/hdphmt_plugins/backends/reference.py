@@ -21,8 +21,11 @@ class ReferenceBackend(Backend):
     def propagator(self, transitions: Transitions) -> Propagator:
         return _ReferencePropagator(transitions)
 
-    def twin(self, kernel_name: str) -> Callable[..., Any] | None:
-        return _reference_functions().get(kernel_name)
+    def twin(self, source: Callable[..., Any]) -> Callable[..., Any]:
+        # Another distribution's kernel may share a name with one of ours by chance.
+        if source.__module__.partition(".")[0] in ("hdphmt_core", "hdphmt_plugins"):
+            return _reference_functions()[source.__name__]
+        return source
 
 
 @cache

@@ -1,10 +1,17 @@
 """The parameters that heads score with."""
 
-from hdphmt_core import ConjugateEmission, Draw, Emission, posterior_mean
+import attrs
+
+from hdphmt_core import ConjugateEmission, Draw, Emission, Franchise
 
 
 def smoothed(draw: Draw, emission: Emission) -> Draw:
     """Posterior means where the emission has them, since a draw's noise only blurs a score."""
-    if isinstance(emission, ConjugateEmission) and draw.counts is not None:
-        return posterior_mean(draw, emission)
-    return draw
+    if not isinstance(emission, ConjugateEmission) or draw.counts is None:
+        return draw
+    franchise = Franchise(draw.state_weights, draw.alpha, draw.gamma)
+    return attrs.evolve(
+        draw,
+        transitions=franchise.mean_transitions(draw.counts),
+        parameters=emission.mean_parameters(draw.counts.statistics),
+    )

@@ -5,9 +5,8 @@ from typing import ClassVar, Self
 import attrs
 import numpy as np
 
-from hdphmt_core import Array, within
+from hdphmt_core import Array, fitted, within
 from hdphmt_plugins.noise.measured import (
-    NOT_A_KEY,
     MeasuredNoise,
     checked_spectrum,
     constant,
@@ -49,9 +48,7 @@ class CorrelatedNoise(MeasuredNoise):
 
     name: ClassVar[str] = "correlated"
     sigma: float | None = attrs.field(default=None, validator=within(0))
-    spectrum: Array | None = attrs.field(
-        default=None, converter=checked_spectrum, repr=False, metadata=NOT_A_KEY
-    )
+    spectrum: Array | None = fitted(converter=checked_spectrum)
 
     def measured(self, survey: Survey, found: Spectrum | None = None) -> Self:
         covariance, veil = covariance_of(survey, (), self.spectrum, found)

@@ -13,13 +13,12 @@ from hdphmt_plugins.noise.spectrum import REACH, Spectrum
 from hdphmt_plugins.noise.stabiliser import Stabiliser
 from hdphmt_plugins.noise.survey import Survey
 
-NOT_A_KEY = {"fitted": True}  # marks an array, which a config cannot hold
 _MOST_LAGS = 32  # kept of a spectrum that is given
 
 
 @attrs.frozen(kw_only=True, eq=False)
 class MeasuredNoise(NoiseModel):
-    stabilisers: tuple[Stabiliser, ...] = attrs.field(default=(), repr=False, metadata=NOT_A_KEY)
+    stabilisers: tuple[Stabiliser, ...] = fitted(())
     covariance: Array | None = fitted()
     veil: Array | None = fitted()  # see `Spectrum`
 

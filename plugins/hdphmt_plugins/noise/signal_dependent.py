@@ -7,9 +7,8 @@ from typing import Any, ClassVar, Self, TypeAlias
 import attrs
 import numpy as np
 
-from hdphmt_core import Array, ConfigError, InputError
+from hdphmt_core import Array, ConfigError, InputError, fitted
 from hdphmt_plugins.noise.measured import (
-    NOT_A_KEY,
     MeasuredNoise,
     checked_spectrum,
     constant,
@@ -106,9 +105,7 @@ class CorrelatedPoissonGaussianNoise(PoissonGaussianNoise):
     """Photon and read noise that was then filtered. Only the shape of `spectrum` counts."""
 
     name: ClassVar[str] = "correlated-poisson-gaussian"
-    spectrum: Array | None = attrs.field(
-        default=None, converter=checked_spectrum, repr=False, metadata=NOT_A_KEY
-    )
+    spectrum: Array | None = fitted(converter=checked_spectrum)
 
     def _stabilised_covariance(
         self, survey: Survey, stabilisers: Sequence[Stabiliser], found: Spectrum | None

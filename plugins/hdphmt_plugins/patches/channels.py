@@ -17,9 +17,8 @@ BLOCK = 4
 # Channels whose detail correlates by less are denoised apart: mixing them would crowd each
 # component with the edges of all.
 RELATED_CORRELATION = 0.6
-# A component is scaled by its contrast, relative to a channel's, to this power and within these
-# limits, so that one prior for grey photographs fits faint colour differences too.
-CONTRAST_POWER = 1.0
+# A component is scaled by its contrast, relative to a channel's, within these limits, so that one
+# prior for grey photographs fits faint colour differences too.
 CONTRAST_LIMITS = (0.12, 4.0)
 # Three channels whose noises correlate by more than this are taken to come from a camera, which
 # treats luma and colour differences apart. Its noise is nearly independent along these axes.
@@ -107,7 +106,7 @@ def _analysis(pixels: Array, autocovariance: Array) -> Array:
     strengths = np.maximum(np.einsum("ia,ab,ib->i", analysis, detail, analysis), 0)
     typical = strengths.mean()
     contrasts = np.sqrt(strengths / typical) if typical > 0 else np.ones(len(pixels))
-    scaled: Array = analysis / np.clip(contrasts**CONTRAST_POWER, *CONTRAST_LIMITS)[:, None]
+    scaled: Array = analysis / np.clip(contrasts, *CONTRAST_LIMITS)[:, None]
     return scaled
 
 

@@ -1,6 +1,6 @@
 """Learn a patch prior from clean pictures, with the model's own emission and sampler."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import attrs
 import numpy as np
@@ -14,7 +14,6 @@ from hdphmt_core import (
     Franchise,
     Inference,
     Observed,
-    Parameters,
     Problem,
     Rng,
     Transitions,
@@ -23,9 +22,10 @@ from hdphmt_core import (
     require,
     run_chains,
 )
-from hdphmt_plugins.patches.basis import AREA, KEPT, N_SYMMETRIES, SIDE, TURNS
+from hdphmt_plugins.patches.basis import AREA, KEPT, N_SYMMETRIES, SIDE
 from hdphmt_plugins.patches.prior import PatchPrior, sum_over_symmetries
 from hdphmt_plugins.patches.pyramid import N_LEVELS, at_least_one_tree
+from hdphmt_plugins.patches.symmetric import DITHER, Symmetric, of_families
 
 CROP_SIDE = 160
 # Crops cover the pictures this many times over, up to a number that suffices for 256 states.
@@ -33,11 +33,6 @@ COVERAGE = 10
 MOST_CROPS = 1200
 # Each crop's contrast is scaled by a factor from this range, since a picture's own is uncertain.
 CONTRAST_RANGE = (0.65, 1.15)
-# States are told apart through noise of this deviation, in grey levels, so that none is spent on
-# differences that any real noise would hide.
-DITHER = 5.0
-# A new family starts from this share of the patches: those most like one random patch.
-SEED_SHARE = 0.01
 # The rarest family gives way to one that is this wide in every cosine, and this probable. It lets
 # hot pixels and bright spots through, where the states of photographs would smear them.
 OUTLIER_DEVIATION = 500.0
@@ -48,76 +43,6 @@ OUTLIER_PROBABILITY = 1e-6
 TEMPERATURES = (1.0, 0.35, 0.3)
 FUSION = ((0.1, 0.8, 0.0), (0.1, 0.4, 0.45))
 TRUST_WIDTH = 2.0
-
-
-@attrs.frozen(kw_only=True, eq=False)
-class Symmetric(ConjugateEmission):
-    """Ties the states of `family` in eights, one for each way to turn a patch.
-
-    Parameters are those of the B families. Each state's statistics are its family's.
-    """
-
-    family: ConjugateEmission
-
-    @property
-    def name(self) -> str:  # type: ignore[override]  # not a constant, so not offered as a plugin
-        return f"symmetric {self.family.name}"
-
-    def evidence(self, parameters: Parameters) -> Callable[[Array], Array]:
-        upright = self.family.evidence(parameters)
-        return lambda values: np.hstack([np.asarray(upright(view)) for view in _upright(values)])
-
-    def log_likelihood(self, parameters: Parameters, values: Array) -> Array:
-        return self.evidence(parameters)(values)
-
-    def statistics(self, values: Array, weights: Array) -> Array:
-        """Gives each value wholly to its likeliest state: in 63 dimensions little is lost."""
-        return self.hard_statistics(values, weights.argmax(axis=1), weights.shape[1])
-
-    def hard_statistics(self, values: Array, states: Array, n_states: int) -> Array:
-        n_families = n_states // N_SYMMETRIES
-        symmetries, families = np.divmod(states, n_families)
-        upright = np.array(_upright(values))[symmetries, np.arange(len(values))]
-        return np.tile(
-            self.family.hard_statistics(upright, families, n_families), (N_SYMMETRIES, 1)
-        )
-
-    def sample_posterior(self, statistics: Array, rng: Rng) -> Parameters:
-        return self.family.sample_posterior(_of_families(statistics), rng)
-
-    def mean_parameters(self, statistics: Array) -> Parameters:
-        """No variance is under the dither's. A family with few patches would else lose them all."""
-        parameters = self.family.mean_parameters(_of_families(statistics))
-        variances, axes = np.linalg.eigh(parameters["covariance"])
-        return {
-            **parameters,
-            "covariance": (axes * np.maximum(variances, DITHER**2)[:, None]) @ axes.mT,
-        }
-
-    def log_marginal(self, statistics: Array) -> Array:
-        shared = self.family.log_marginal(_of_families(statistics)) / N_SYMMETRIES
-        return np.tile(shared, N_SYMMETRIES)
-
-    def simulate(self, parameters: Parameters, states: Array, rng: Rng) -> Array:
-        symmetries, families = np.divmod(states, len(parameters["covariance"]))
-        upright = self.family.simulate(parameters, families, rng)
-        turned: Array = np.einsum("nij,nj->ni", TURNS[symmetries, 1:, 1:], upright)
-        return turned
-
-    def initial_parameters(self, values: Array, n_states: int, rng: Rng) -> Parameters:
-        """Seed the families over the range of contrast, more of them where it is high."""
-        lengths = np.linalg.norm(values, axis=1) + np.finfo(np.float32).eps
-        n_families = n_states // N_SYMMETRIES
-        ranks = np.sqrt((np.arange(n_families) + rng.random(n_families)) / n_families) * len(values)
-        seeds = np.argsort(lengths)[ranks.astype(int)]
-        likeness = np.abs(values @ values[seeds].T) / np.outer(lengths, lengths[seeds])
-        likeness -= np.abs(np.log(lengths[:, None] / lengths[seeds]))
-        members = likeness >= np.quantile(likeness, 1 - SEED_SHARE, axis=0)
-        statistics = [
-            self.family.hard_statistics(values[chosen], np.zeros(chosen.sum(), int), 1)
-            for chosen in members.T
-        ]
-        return self.mean_parameters(np.vstack(statistics * N_SYMMETRIES))
 
 
 def random_crops(pictures: Sequence[Array], count: int, rng: Rng) -> Iterator[Array]:
@@ -161,7 +86,7 @@ def learn_prior(model: TreeModel, pictures: Sequence[Array], rng: Rng) -> tuple[
 
     counted = parallel_map(count, zip(clean, dithered, strict=True))
     counts = sum(counted, next(counted))
-    covariances = emission.family.mean_parameters(_of_families(counts.statistics))["covariance"]
+    covariances = emission.family.mean_parameters(of_families(counts.statistics))["covariance"]
     root, child = sum_over_symmetries(model.topology, counts.root, counts.child)
     weights = draw.state_weights.reshape(N_SYMMETRIES, -1).mean(axis=0)
     franchise = Franchise(np.tile(weights, N_SYMMETRIES), draw.alpha, draw.gamma)
@@ -218,12 +143,3 @@ def _favour_contrast(observed: Sequence[Observed], rng: Rng) -> Iterator[Observe
         if kept.size:
             forest, rows = item.forest.subforest(kept)
             yield Observed(forest, item.values[rows], item.group[rows])
-
-
-def _upright(values: Array) -> list[Array]:
-    """Cosines (n, 63) with each symmetry undone."""
-    return [values @ turn[1:, 1:] for turn in TURNS]
-
-
-def _of_families(statistics: Array) -> Array:
-    return statistics[: len(statistics) // N_SYMMETRIES]

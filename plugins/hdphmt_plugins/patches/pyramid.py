@@ -152,12 +152,7 @@ def place(topology: Topology, grids: Sequence[Grid]) -> Iterator[Placement]:
 def _batches(
     topology: Topology, shapes: tuple[tuple[tuple[int, int], ...], ...]
 ) -> list[tuple[Schedule, list[Array]]]:
-    forests = [topology.build(levels) for levels in shapes]
-    offsets = np.cumsum([0, *map(len, forests)])
-    parents = [
-        np.where(f.parent < 0, -1, f.parent + o) for f, o in zip(forests, offsets[:-1], strict=True)
-    ]
-    joined = Forest(np.concatenate(parents), np.concatenate([forest.label for forest in forests]))
+    joined = Forest.joined([topology.build(levels) for levels in shapes])
     sizes = np.prod(shapes, axis=2).ravel()
     level = np.repeat(np.tile(np.arange(N_LEVELS)[::-1], len(shapes)), sizes)
     return [

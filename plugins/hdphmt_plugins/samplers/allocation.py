@@ -10,7 +10,7 @@ import math
 import attrs
 import numpy as np
 
-from hdphmt_core import Array, ConjugateEmission, Dataset, compiled
+from hdphmt_core import Array, ConjugateEmission, Dataset, Forest, compiled
 
 # Each block is this share of the nodes dealt so far, or the least size. Smaller blocks follow the
 # states more closely, and each costs a round of Python.
@@ -32,11 +32,8 @@ class Links:
 
     @classmethod
     def of(cls, data: Dataset) -> "Links":
-        schedules = [batch.schedule for batch in data.batches]
-        sizes = np.array([len(schedule.nodes) for schedule in schedules])
-        parent = np.concatenate([schedule.parent for schedule in schedules], dtype=np.int64)
-        parent += np.repeat(np.cumsum(sizes) - sizes, sizes) * (parent >= 0)
-        label = np.concatenate([schedule.label for schedule in schedules], dtype=np.int64)
+        forest = Forest.joined([batch.schedule for batch in data.batches])
+        parent, label = forest.parent, forest.label
         children = np.argsort(parent, kind="stable")
         return cls(
             parent, label, children, np.cumsum(np.bincount(parent + 1, None, len(parent) + 1))
@@ -73,7 +70,7 @@ def allocate(
 
     Returns all nodes' states, and the log-probability of that deal. Without `uniforms` (N,), the
     deal is that of `states`, and scoring stops once it is below `least`. `pseudo_counts` is the
-    prior of the transitions, shaped as by `stack_rows`.
+    prior of the transitions, shaped as `Counts.rows`.
     """
     members = np.flatnonzero((states == pair[0]) | (states == pair[1]))
     states = states.astype(np.int64)

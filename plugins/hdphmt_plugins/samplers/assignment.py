@@ -53,7 +53,7 @@ def assigner(
 
     def assign(batch: Batch) -> Tally:
         states, log_likelihood = inference.draw(batch, seed)
-        root, child = count_transitions(batch.schedule, states, shape)
+        root, child = count_transitions(batch.schedule.parent, batch.schedule.label, states, shape)
         values = batch.values
         if isinstance(emission, IncompleteEmission) and np.isnan(values).any():
             rng = np.random.default_rng([seed, batch.index, 1])  # apart from the states' stream

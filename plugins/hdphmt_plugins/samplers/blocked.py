@@ -20,7 +20,6 @@ from hdphmt_core import (
     Rng,
     Sampler,
     Transitions,
-    burn_in,
     require,
     storable,
     within,
@@ -116,7 +115,7 @@ class BlockedGibbs(Sampler):
         if not isinstance(problem.emission, ConjugateEmission):
             return draw, tally
         values, states = tally.nodes()
-        exactness = min(1, (sweeps + 1) / max(1, ANNEALED_SHARE * burn_in(self)))
+        exactness = min(1, (sweeps + 1) / max(1, ANNEALED_SHARE * self.burn_in_sweeps))
         prior = self._franchise(draw), self.stickiness
         moves = Moves(problem.data, problem.emission, values, *prior, exactness)
         current = Assignment(states, tally.counts, draw.state_weights)

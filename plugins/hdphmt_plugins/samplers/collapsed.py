@@ -15,6 +15,7 @@ from hdphmt_core import (
     Dataset,
     Draw,
     Emission,
+    Forest,
     Franchise,
     Inference,
     LogPredictive,
@@ -22,11 +23,11 @@ from hdphmt_core import (
     Rng,
     Sampler,
     Update,
+    count_transitions,
     require,
     sample_concentration,
     sample_dirichlet,
     sample_tables,
-    stack_rows,
     storable,
 )
 from hdphmt_plugins.samplers.reassignment import (
@@ -120,7 +121,7 @@ class CollapsedGibbs(Sampler):
     def _resample_top(self, nodes: "Nodes", state: CollapsedState, rng: Rng) -> CollapsedState:
         """Eqs. 22 and 23, and the concentrations."""
         n_states, alpha, gamma = len(state.weights) - 1, state.alpha, state.gamma
-        customers = stack_rows(nodes.count(state.states, n_states))
+        customers = nodes.count(state.states, n_states).rows
         tables = sample_tables(customers, alpha * state.weights[:-1], rng).sum(axis=0)
         if self.resample_concentrations:
             alpha = sample_concentration(
@@ -144,14 +145,10 @@ class Nodes:
 
     @classmethod
     def of(cls, data: Dataset) -> "Nodes":
-        forests = [item.forest for item in data.observed]
-        offsets = np.cumsum([0, *map(len, forests)])
-        pairs = zip(forests, offsets, strict=False)
-        parent = np.concatenate(
-            [np.where(f.parent < 0, -1, f.parent + offset) for f, offset in pairs]
-        )
+        forest = Forest.joined([item.forest for item in data.observed])
+        parent = forest.parent
         links = np.full((len(parent), 4), -1, np.int64)
-        links[:, PARENT], links[:, LABEL] = parent, np.concatenate([f.label for f in forests])
+        links[:, PARENT], links[:, LABEL] = parent, forest.label
         children = np.argsort(parent, kind="stable")[np.count_nonzero(parent < 0) :]
         is_first = np.diff(parent[children], prepend=-1) > 0
         links[parent[children[is_first]], FIRST_CHILD] = children[is_first]
@@ -160,12 +157,9 @@ class Nodes:
         return cls(np.ascontiguousarray(values), links, data.n_root_labels, data.n_child_labels)
 
     def count(self, states: Array, n_states: int) -> Counts:
-        parent, label = self.links[:, PARENT], self.links[:, LABEL]
-        root = np.zeros((self.n_root_labels, n_states))
-        child = np.zeros((self.n_child_labels, n_states, n_states))
-        np.add.at(root, (label[parent < 0], states[parent < 0]), 1)
-        np.add.at(child, (label[parent >= 0], states[parent[parent >= 0]], states[parent >= 0]), 1)
-        return Counts(root, child, np.empty((n_states, 0)))
+        shape = self.n_root_labels, self.n_child_labels, n_states
+        root, child = count_transitions(self.links[:, PARENT], self.links[:, LABEL], states, shape)
+        return Counts(root.astype(float), child.astype(float), np.empty((n_states, 0)))
 
 
 def reassign(
@@ -180,7 +174,7 @@ def reassign(
         rows = np.ascontiguousarray(
             to_rows(emission.hard_statistics(nodes.values, states, n_slots))
         )
-        counts = stack_rows(nodes.count(states, n_slots))
+        counts = nodes.count(states, n_slots).rows
         done = reassign_nodes(
             *(order, uniforms, nodes.values, nodes.links, states, counts, nodes.n_root_labels),
             *(weights, float(state.alpha), float(state.gamma), rows, rows[-1].copy()),

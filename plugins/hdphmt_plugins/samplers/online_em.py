@@ -19,10 +19,8 @@ from hdphmt_core import (
     Problem,
     Rng,
     Sampler,
-    Transitions,
     parallel_map,
     require,
-    stack_rows,
     storable,
     within,
 )
@@ -58,21 +56,7 @@ class OnlineEM(Sampler):
             )
 
     def init(self, problem: Problem, rng: Rng, start: Draw | None) -> _State:
-        if start is not None:
-            return _State(attrs.evolve(start, counts=None), 0)
-        data, n_states = problem.data, self.max_states
-        even = np.full(n_states, 1 / n_states)
-        draw = Draw(
-            transitions=Transitions(
-                np.tile(even, (data.n_root_labels, 1)),
-                np.tile(even, (data.n_child_labels, n_states, 1)),
-            ),
-            parameters=problem.emission.initial_parameters(data.some_values(rng), n_states, rng),
-            state_weights=even,
-            alpha=self.alpha,
-            gamma=self.gamma,
-        )
-        return _State(draw, 0)
+        return _State(attrs.evolve(start or self.first_draw(problem, rng), counts=None), 0)
 
     def step(self, problem: Problem, state: _State, rng: Rng) -> tuple[_State, dict[str, float]]:
         emission = require(problem.emission, ConjugateEmission, self.name)
@@ -116,7 +100,7 @@ def _maximise(
     emission: ConjugateEmission, draw: Draw, counts: Counts, earlier: Counts | None
 ) -> Draw:
     known = counts if earlier is None else counts + earlier
-    tables = expected_tables(stack_rows(known), draw.alpha * draw.state_weights).sum(axis=0)
+    tables = expected_tables(known.rows, draw.alpha * draw.state_weights).sum(axis=0)
     weights = (tables + draw.gamma / len(tables)) / (tables.sum() + draw.gamma)
     return attrs.evolve(
         draw,

@@ -17,8 +17,8 @@ from hdphmt_core import (
     Dataset,
     Franchise,
     Rng,
+    count_transitions,
     sample_dirichlet,
-    stack_rows,
 )
 from hdphmt_plugins.samplers.allocation import Links, allocate
 from hdphmt_plugins.samplers.sticky import staying
@@ -120,7 +120,7 @@ class Moves:
 
     def _score(self, assignment: Assignment, pair: Array, proposal: Array) -> float:
         """log p(states, weights), less the log density of the pair's shares in Beta(proposal)."""
-        weights, customers = assignment.weights, stack_rows(assignment.counts)
+        weights, customers = assignment.weights, assignment.counts.rows
         prior = self._pseudo_counts(assignment)
         used, masses = customers > 0, prior.sum(axis=1)
         cells = gammaln(prior[used] + customers[used]) - gammaln(prior[used])
@@ -153,7 +153,7 @@ class Moves:
         return probabilities
 
     def _pseudo_counts(self, assignment: Assignment) -> Array:
-        kappa = stack_rows(staying(assignment.counts, self.stickiness))
+        kappa = staying(assignment.counts, self.stickiness).rows
         return self.alpha * assignment.weights + kappa
 
     def _deal(
@@ -171,18 +171,12 @@ class Moves:
         return allocate(*nodes, *seeds, prior, len(assignment.counts.root), uniforms, least)
 
     def _recount(self, old: Counts, states: Array, pair: Array) -> Counts:
-        parent, label = self.links.parent, self.links.label
-        is_root, members = parent < 0, np.flatnonzero((states == pair[0]) | (states == pair[1]))
-        root = _histogram((label[is_root], states[is_root]), old.root.shape)
-        edges = label[~is_root], states[parent[~is_root]], states[~is_root]
+        shape = len(old.root), len(old.child), len(old.statistics)
+        root, child = count_transitions(self.links.parent, self.links.label, states, shape)
+        members = np.flatnonzero((states == pair[0]) | (states == pair[1]))
         statistics, sides = old.statistics.copy(), (states[members] == pair[1]).astype(np.int64)
         statistics[pair] = self.emission.hard_statistics(self.values[members], sides, 2)
-        return Counts(root, _histogram(edges, old.child.shape), statistics)
-
-
-def _histogram(indices: tuple[Array, ...], shape: tuple[int, ...]) -> Array:
-    cells = np.ravel_multi_index(indices, shape) if len(indices[0]) else indices[0]
-    return np.bincount(cells, minlength=math.prod(shape)).reshape(shape)
+        return Counts(root, child, statistics)
 
 
 def _pooled(counts: Counts, pair: Array) -> Counts:

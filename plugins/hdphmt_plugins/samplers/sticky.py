@@ -6,7 +6,7 @@ A state's row of transitions is Dirichlet(alpha beta + kappa at its own entry). 
 import attrs
 import numpy as np
 
-from hdphmt_core import CONCENTRATION_SHAPE, Counts, Franchise, Rng, sample_tables, stack_rows
+from hdphmt_core import Counts, Franchise, Rng, sample_tables
 
 
 def staying(counts: Counts, stickiness: float) -> Counts:
@@ -33,11 +33,11 @@ def resample_sticky(
     child[:, own, own] -= rng.binomial(child[:, own, own], kappas_share)
     shared = attrs.evolve(counts, child=child)
     if prior_means is not None:
-        n_tables = sample_tables(stack_rows(shared), alpha * weights, rng).sum()
-        sizes = stack_rows(counts).sum(axis=1)
-        masses = alpha + stack_rows(staying(counts, stickiness)).sum(axis=1)
+        n_tables = sample_tables(shared.rows, alpha * weights, rng).sum()
+        sizes = counts.rows.sum(axis=1)
+        masses = alpha + staying(counts, stickiness).rows.sum(axis=1)
         log_fractions = np.log(rng.beta(masses[sizes > 0], sizes[sizes > 0]))
-        rate = CONCENTRATION_SHAPE / prior_means[0] - log_fractions.sum()
-        alpha = float(rng.gamma(CONCENTRATION_SHAPE + n_tables, 1 / rate))
+        rate = Franchise.PRIOR_SHAPE / prior_means[0] - log_fractions.sum()
+        alpha = float(rng.gamma(Franchise.PRIOR_SHAPE + n_tables, 1 / rate))
     updated = attrs.evolve(franchise, alpha=alpha).resample(shared, rng, prior_means)
     return attrs.evolve(updated, alpha=alpha)

@@ -84,8 +84,8 @@ class Denoise(Task):
                     f"the prior {self.prior.name} was learned with the {part} "
                     f"{describe(getattr(trained, part))}. Use those, or train a prior for yours."
                 )
-        by_name = {stage.name: stage for stage in trained.stages}
-        stages = tuple(_with_fitted(stage, by_name.get(stage.name)) for stage in self.stages)
+        learned = {stage.name: stage.fitted_values() for stage in trained.stages}
+        stages = tuple(attrs.evolve(stage, **learned.get(stage.name, {})) for stage in self.stages)
         return attrs.evolve(
             self,
             features=trained.features,
@@ -131,11 +131,3 @@ class Denoise(Task):
             estimate = stage.apply(self.model, picture, estimate, rng)
         assert estimate is not None
         return Estimate(estimate.mean * unit + offset, estimate.variance * unit**2)
-
-
-def _with_fitted(stage: Stage, trained: Stage | None) -> Stage:
-    """The stage with its own settings, and what its namesake learned."""
-    if trained is None:
-        return stage
-    learned = [field.name for field in attrs.fields(type(stage)) if "fitted" in field.metadata]
-    return attrs.evolve(stage, **{name: getattr(trained, name) for name in learned})

@@ -1,0 +1,106 @@
+"""One run of an experiment, checked and named for all that decides its result."""
+
+import json
+from collections.abc import Iterable, Mapping
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from hdphmt._inspection import records_in
+from hdphmt._presets import build_task, expand
+from hdphmt.experiments.categorizing import CategorizingTrial
+from hdphmt.experiments.denoising import DenoisingTrial
+from hdphmt.experiments.feature_cache import digest, source_of, stamp
+from hdphmt.experiments.measuring import MeasuringTrial
+from hdphmt.experiments.segmenting import SegmentingTrial
+from hdphmt.experiments.trial import Trial
+from hdphmt_core import ConfigError, InputError, Task, build, describe, unknown, within
+from hdphmt_core.parts import Part, setting_fields
+from hdphmt_core.registry import registry
+
+TRIALS: dict[str, type[Trial]] = {
+    "denoise": DenoisingTrial,
+    "categorize": CategorizingTrial,
+    "segment": SegmentingTrial,
+}
+
+
+@attrs.frozen(kw_only=True)
+class _CellKeys:
+    seed: int = attrs.field(default=0, validator=within(0))
+    figures: tuple[str, ...] = ()
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class Cell:
+    """One run. `coordinates` are its case and grid values; `key` changes with all that it uses."""
+
+    coordinates: dict[str, Any]
+    task: Task
+    trial: Trial
+    seed: int
+    figures: tuple[str, ...]
+    key: str
+
+    @property
+    def label(self) -> str:
+        return label_of(self.coordinates) or "the only cell"
+
+    def resolved(self) -> dict[str, Any]:
+        settings = describe(self.task)
+        return {
+            "task": settings.pop("name"),
+            "seed": self.seed,
+            "data": describe(self.trial),
+            **settings,
+        }
+
+
+def text_of(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+
+
+def label_of(coordinates: Mapping[str, Any]) -> str:
+    return ", ".join(f"{key} = {text_of(value)}" for key, value in coordinates.items())
+
+
+def make_cell(
+    coordinates: dict[str, Any],
+    table: dict[str, Any],
+    folder: Path,
+    data: Path | None,
+    shared_keys: Iterable[str],
+) -> Cell:
+    """`shared_keys` are the experiment's own, which a misspelt key may have meant."""
+    name = str(table.get("task"))
+    tasks = [known for kind, known in registry().entries if kind == Task.kind]
+    if name not in tasks:
+        raise ConfigError(f"task: {unknown('task', table.get('task'), tasks)}")
+    table = expand(table, folder)
+    task_keys = setting_fields(registry().find("task", name).part)
+    valid = {"task", "preset", "data", *shared_keys, *setting_fields(_CellKeys)}
+    for key in table.keys() - valid - task_keys.keys():
+        raise ConfigError(unknown("key", key, valid | task_keys.keys()))
+    own = build(
+        _CellKeys, {key: table.pop(key) for key in setting_fields(_CellKeys) if key in table}
+    )
+    try:
+        protocol = TRIALS.get(name, MeasuringTrial)
+        trial = build(protocol, table.pop("data", {}), data.absolute() if data else folder)
+        files = list(map(stamp, trial.files()))
+    except InputError as error:
+        raise ConfigError(f"data: {error}") from None
+    for figure in set(own.figures) - set(trial.FIGURES):
+        raise ConfigError(f"figures: {unknown('figure', figure, trial.FIGURES)}")
+    task = build_task(table, folder)
+    trial.check(task, own.figures)
+
+    code = [source_of(part) for _, part in records_in(task) if isinstance(part, Part)]
+    paths = [value for value in attrs.astuple(task, recurse=False) if isinstance(value, Path)]
+    files += [stamp(path) for path in paths if path.exists()]
+    key = digest(describe(task), describe(trial), describe(own), files, code, version("hdphmt"))
+    return Cell(
+        coordinates=coordinates, task=task, trial=trial, seed=own.seed, figures=own.figures, key=key
+    )
