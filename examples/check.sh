@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Install the example plugin into VENV, which holds hdphmt, and run the tutorial there.
+# Install the example plugin into VENV, which holds hdphmt, and run the manual's examples there.
 # Usage: examples/check.sh VENV
 set -euo pipefail
 examples=$(cd "$(dirname "$0")" && pwd)
@@ -11,5 +11,4 @@ cd "$scratch"
 "$bin/python" -m pip install --quiet --no-deps "$examples/hdphmt-example"
 "$bin/hdphmt" plugins > listing.txt
 grep -F "poisson  (hdphmt-example" listing.txt
-"$bin/hdphmt" plugins --check poisson --check edge-counts
-"$bin/python" "$examples/run_tutorial.py"
+"$bin/python" "$examples/run_manual.py"

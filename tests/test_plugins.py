@@ -253,8 +253,8 @@ def test_broken_and_duplicate_plugins_are_named_and_passed_over(tmp_path):
 
 @pytest.mark.slow
 def test_the_tutorial_runs(tmp_path):
-    script = ROOT / "examples" / "run_tutorial.py"
-    assert "`sample_posterior`" in run_beside(tmp_path, {"example": "hdphmt_example"}, script)
+    arguments = ROOT / "examples" / "run_manual.py", ROOT / "docs" / "plugins.md"
+    assert "`sample_posterior`" in run_beside(tmp_path, {"example": "hdphmt_example"}, *arguments)
 
 
 def test_every_hook_name_and_required_method_is_documented():
