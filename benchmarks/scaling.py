@@ -7,6 +7,7 @@ import resource
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from itertools import product
 
 import numpy as np
 import pywt
@@ -51,6 +52,6 @@ def measure(job: Callable[[int], tuple[Work, int]], size: int) -> str:
 
 if __name__ == "__main__":
     print("| Work | Pictures | Seconds | Peak MB | Of which features |\n|---|---|---|---|---|")
-    for job, size in [(sweeps, 1), (sweeps, 10), (sweeps, 100), (training, 40), (training, 400)]:
+    for job, size in [*product([sweeps], [1, 10, 100]), *product([training], [4, 40, 400])]:
         with ProcessPoolExecutor(1) as fresh:
             print(fresh.submit(measure, job, size).result(), flush=True)

@@ -6,6 +6,8 @@ pytest benchmarks --benchmark-columns=min,median
 import shlex
 import subprocess
 import sys
+import time
+from timeit import timeit
 
 import numpy as np
 import pytest
@@ -28,6 +30,9 @@ from hdphmt_core import (
 )
 
 THREADS = [1, 2]
+ROUNDS = 15
+# OpenBLAS's threads spin for a while after a product, and would take the sweep's cores.
+BLAS_SPIN_SECONDS = 0.2
 
 
 def started(problem, n_states, sweeps=1):
@@ -41,38 +46,49 @@ def started(problem, n_states, sweeps=1):
     return sampler, state, rng
 
 
-def record(benchmark, capsys, name, value):
-    benchmark.extra_info[name] = value
-    with capsys.disabled():
-        print(f"\n{benchmark.name}: {name} = {value:.1f}", end=" ")
-
-
-@pytest.mark.benchmark(group="sweep")
-@pytest.mark.parametrize("threads", THREADS)
-def test_matrix_product(benchmark, capsys, threads):
-    matrix = np.random.default_rng(0).random((2048, 2048), np.float32)
-    with threadpool_limits(threads):
-        benchmark.pedantic(np.matmul, (matrix, matrix), rounds=10, warmup_rounds=1)
-    record(benchmark, capsys, "GFLOP/s", 2 * 2048**3 / benchmark.stats["median"] / 1e9)
-
-
-@pytest.mark.benchmark(group="sweep")
-@pytest.mark.parametrize("threads", THREADS)
-def test_blocked_sweep(benchmark, capsys, threads):
-    """512 px, K = 128. Only the evidence and message products are counted as operations."""
-    levels = resolve(FeatureTransform, "steerable-pyramid").forward(
-        pywt.data.ascent().astype(float)
-    )
+def steerable_sweep():
+    """A sweep of 512 px at K = 128, and the operations of its evidence and message products."""
+    picture = pywt.data.ascent().astype(float)
+    levels = resolve(FeatureTransform, "steerable-pyramid").forward(picture)
     observed = resolve(Topology, "quadtree").observe(levels)
     emission = build(Emission, {"name": "zero-mean-gaussian", "scale": 1}).bind(observed.values)
     problem = Problem(Dataset([observed]), emission)
-    with runtime(n_jobs=threads):
-        sampler, state, rng = started(problem, 128, sweeps=2)
-        _, figures = benchmark.pedantic(sampler.step, (problem, state, rng), rounds=10)
-    assert figures["n_states"] == 128
+    sampler, state, rng = started(problem, 128, sweeps=2)
+
+    def sweep():
+        assert sampler.step(problem, state, rng)[1]["n_states"] == 128
+
     n_children = np.count_nonzero(observed.forest.parent >= 0)
-    operations = 2 * 128 * (37 * len(observed.forest) + 128 * n_children)
-    record(benchmark, capsys, "GFLOP/s", operations / benchmark.stats["median"] / 1e9)
+    return sweep, 2 * 128 * (37 * len(observed.forest) + 128 * n_children)
+
+
+@pytest.mark.benchmark(group="sweep")
+@pytest.mark.parametrize("threads", THREADS)
+def test_blocked_sweep(benchmark, threads):
+    with runtime(n_jobs=threads):
+        benchmark.pedantic(steerable_sweep()[0], rounds=10)
+
+
+def test_sweep_against_the_matrix_product(capsys):
+    """The four are timed in turn, so that a shared machine's changes of pace hit all alike."""
+    sweep, operations = steerable_sweep()
+    matrix = np.random.default_rng(0).random((2048, 2048), np.float32)
+    rates = np.empty((ROUNDS, len(THREADS), 2))
+    for turn in range(ROUNDS):
+        for at, threads in enumerate(THREADS):
+            with threadpool_limits(threads):
+                rates[turn, at, 0] = 2 * 2048**3 / timeit(lambda: matrix @ matrix, number=2) * 2
+            time.sleep(BLAS_SPIN_SECONDS)
+            with runtime(n_jobs=threads):
+                rates[turn, at, 1] = operations / timeit(sweep, number=1)
+    medians = np.median(rates, axis=0) / 1e9
+    with capsys.disabled():
+        for threads, (product, ours) in zip(THREADS, medians, strict=True):
+            print(f"\n{threads} thread(s): product {product:.0f}, sweep {ours:.0f} GFLOP/s", end="")
+            print(f", {ours / product:.0%}", end="")
+        print(
+            "\nGain of two threads: product {:.2f}, sweep {:.2f}".format(*medians[1] / medians[0])
+        )
 
 
 @pytest.mark.benchmark(group="chain marginals")

@@ -83,13 +83,20 @@ def runtime(
             changes["cluster"].close()
 
 
+class _Bar(tqdm):  # type: ignore[type-arg]
+    def display(self, msg: str | None = None, pos: int | None = None) -> Any:
+        # A message draws the bar early, and tqdm would not wipe one that closes within its delay.
+        self.delay = 0
+        return super().display(msg, pos)
+
+
 def progress(items: Iterable[Item], description: str, total: int | None = None) -> Iterable[Item]:
     """Show a bar on standard error while `items` are consumed, if the runtime asks for one."""
     if not _current.get().progress:
         return items
     # The delay keeps quick loops, which are most, from flashing a bar.
     seconds = 0.1 if sys.stderr.isatty() else 5.0  # a log file keeps every update
-    return tqdm(items, description, total, leave=False, delay=0.3, mininterval=seconds)
+    return _Bar(items, description, total, leave=False, delay=0.3, mininterval=seconds)
 
 
 def parallel_map(

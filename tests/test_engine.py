@@ -3,6 +3,7 @@
 import importlib
 import multiprocessing
 import pkgutil
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -12,6 +13,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 from threadpoolctl import threadpool_info
+from tqdm import tqdm
 
 import hdphmt_core
 import hdphmt_plugins
@@ -28,6 +30,7 @@ from hdphmt_core import (
     compiled,
     count_transitions,
     parallel_map,
+    progress,
     resolve,
     run_chains,
     sample_dirichlet,
@@ -104,6 +107,13 @@ def test_transition_counts_equal_the_reference(seed, shape, n_nodes, n_states):
         assert_array_equal(found, expected)
     with pytest.raises(IndexError):
         count_transitions(forest.parent, forest.label, states + n_states, sizes)
+
+
+def test_a_bar_that_a_message_draws_early_is_wiped(capsys):
+    with runtime(progress=True):
+        for _ in progress(range(2), "Work"):
+            tqdm.write("note", file=sys.stderr)
+    assert capsys.readouterr().err.split("Work")[-1].split("\r")[1].isspace()
 
 
 def test_table_counts_have_the_exact_mean():
