@@ -29,9 +29,17 @@ class _Notice(event.Listener):  # type: ignore[misc]
     given = False
 
     def on_start(self, started: Any) -> None:
-        if not self.given and started.data["dispatcher"].py_func.__module__.startswith("hdphmt"):
-            self.given = True
-            logging.getLogger("hdphmt").info("Compiling for this machine. Later runs skip this.")
+        dispatcher, logger = started.data["dispatcher"], logging.getLogger("hdphmt")
+        if self.given or not dispatcher.py_func.__module__.startswith("hdphmt"):
+            return
+        self.given = True
+        if dispatcher.stats.cache_path:
+            logger.info("Compiling for this machine. Later runs skip this.")
+        else:
+            logger.warning(
+                "Compiling for this machine, with nowhere to keep the result. "
+                "Set NUMBA_CACHE_DIR to a writable folder, so that later runs skip this."
+            )
 
     def on_end(self, ended: Any) -> None:
         pass

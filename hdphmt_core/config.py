@@ -162,6 +162,8 @@ def _record(converter: cattrs.Converter, value: Any, kind: type) -> Any:
         return value
     if issubclass(kind, Part) and isinstance(value, str):
         value = {"name": value}
+    if isinstance(value, type):
+        raise _KeyedError(f"give an instance, {value.__name__}(), not the class.")
     if not isinstance(value, Mapping):
         raise _KeyedError(f"expected a table, not {value!r}.")
     settings = dict(value)
@@ -171,7 +173,8 @@ def _record(converter: cattrs.Converter, value: Any, kind: type) -> Any:
         kind = registry().find(kind.kind, settings.pop("name")).part
     fields = setting_fields(kind)
     for key in settings.keys() - fields.keys():
-        raise _KeyedError(unknown("key", key, fields))
+        owner = f" It is set on the {kind.kind} {kind.name!r}." if issubclass(kind, Part) else ""
+        raise _KeyedError(unknown("key", key, fields) + owner)
     for key, field in fields.items():
         if field.default is attrs.NOTHING and key not in settings:
             raise _KeyedError(f"the key {key!r} is missing.")

@@ -184,3 +184,13 @@ def test_being_terminated_mid_stack_leaves_nothing(folder, monkeypatch):
     monkeypatch.setattr(LocalWiener, "apply", terminated)
     run("stack.tif -o out.tif --jobs 1", 128 + signal.SIGTERM)
     assert names(folder) == ["in.png", "stack.tif"]
+
+
+@pytest.mark.parametrize("suffix", ["npy", "tif"])
+def test_a_last_axis_of_one_is_a_grey_channel(suffix):
+    np.save("deep.npy", NOISY[..., None])
+    tifffile.imwrite("deep.tif", NOISY[..., None])
+    run("in.png -o flat.npy")
+    run(f"deep.{suffix} -o out.{suffix}")
+    written = np.load("out.npy") if suffix == "npy" else tifffile.imread("out.tif")
+    np.testing.assert_array_equal(written, np.load("flat.npy")[..., None], strict=True)

@@ -160,6 +160,7 @@ def test_a_stack_with_blank_planes_is_measured_on_the_others():
         (np.zeros((0, 5)), {}, "empty"),
         (np.zeros(5), {}, "two axes"),
         (np.zeros((5, 5, 3)), {}, "channel_axis"),
+        (np.zeros((2, 5, 5, 3)), {}, "channel_axis"),
         (np.zeros((5, 5, 300)), {"channel_axis": -1}, "limit"),
         (np.zeros((5, 5), complex), {}, "real"),
         ([[1, 2], [3]], {}, "rectangular"),
@@ -182,3 +183,22 @@ def test_a_soft_picture_gains_from_half_size_and_keeps_its_sharp_spot(monkeypatc
     alone = hdphmt.denoise(noisy, noise=PoissonGaussianNoise(gain=1), preset="fast")
     assert np.std(both - clean) < 0.98 * np.std(alone - clean)
     assert both[60, 60] == pytest.approx(alone[60, 60], rel=0.01)
+
+
+def test_a_last_axis_of_one_is_a_grey_channel():
+    noisy = with_noise(scene())
+    np.testing.assert_array_equal(denoise(noisy[..., None]), denoise(noisy)[..., None], strict=True)
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        (lambda: hdphmt.Denoiser("prior.npz"), "hdphmt.load"),
+        (lambda: hdphmt.Denoiser(settings="tile=512"), "must be a dict"),
+        (lambda: hdphmt.Denoiser(settings={"noise": {"name": "auto", "gain": 2}}), "noise 'auto'"),
+        (lambda: hdphmt.Denoiser().fit("clean/"), "takes a folder"),
+    ],
+)
+def test_a_likely_slip_is_given_its_remedy(call, cause):
+    with pytest.raises(hdphmt.Error, match=cause):
+        call()

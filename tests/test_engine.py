@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from numba.core import event
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 from threadpoolctl import threadpool_info
@@ -28,6 +29,7 @@ from hdphmt_core import (
     Observed,
     Problem,
     compiled,
+    compiler,
     count_transitions,
     parallel_map,
     progress,
@@ -233,3 +235,11 @@ def test_diagnostics_tell_mixed_chains_from_stuck_ones():
     assert found["mixed"]["r_hat"] < 1.02 < 1.5 < found["apart"]["r_hat"]
     assert found["mixed"]["ess"] == pytest.approx(1600, rel=0.2)
     assert np.isnan(found["constant"]["r_hat"])
+
+
+def test_compiling_with_no_cache_says_how_to_get_one(caplog):
+    namespace = {"__name__": "hdphmt_example"}
+    exec("def double(x): return 2 * x", namespace)  # it has no file beside which to be cached
+    with event.install_listener("numba:compile", compiler._Notice()):
+        assert compiler.jit(namespace["double"])(2) == 4
+    assert "NUMBA_CACHE_DIR" in caplog.text

@@ -145,6 +145,8 @@ def test_a_task_from_a_plugin_measures_itself_and_follows_its_file(config, tmp_p
         assert [row["size"] for row in rows] == [len(content), 3 * len(content)]
     with pytest.raises(hdphmt.Error, match="1 of 2 cells failed"):
         hdphmt.run(path, tmp_path / "out", settings={"grid.times": [0, 1]})
+    with pytest.raises(ConfigError, match=r"elsewhere.load.txt does not exist"):
+        hdphmt.run(path, tmp_path / "out", data=tmp_path / "elsewhere")
 
 
 def test_results_are_the_denoisers_own_beside_the_published(config, tmp_path):
@@ -302,6 +304,7 @@ def test_training_on_a_cluster_returns_only_sums_and_the_same_fit(scheduler):
         ("sead = 1", "unknown key 'sead'. Did you mean 'seed'"),
         ('seed = "1"', "seed: expected a whole number"),
         ('[grid]\n"sampler.sweps" = [1]', "sampler: unknown key 'sweps'. Did you mean 'sweeps'"),
+        ("[grid]\nseed = [3, 3]", "grid.seed: a value is repeated"),
         ("[grid]\nseed = 3", "grid.seed: expected a list"),
         ('[grid]\n"topology.name" = ["bag", "quadtre"]', "Did you mean 'quadtree'"),
         ('[grid]\n"data.train_per_category" = [2, 5]', "leaves none of the 5 pictures"),
@@ -312,7 +315,7 @@ def test_training_on_a_cluster_returns_only_sums_and_the_same_fit(scheduler):
         ('curves = [{ x = "seed", y = "acuracy" }]', "Did you mean 'accuracy'"),
         (f"[grid]\nseed = {list(range(200))}\nmax_nodes = {list(range(200))}", "over the limit"),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_a_bad_config_is_refused_before_any_work(config, tmp_path, extra, message):
     with pytest.raises(ConfigError, match=message):
@@ -329,3 +332,36 @@ def test_a_folder_of_other_files_is_left_alone(config, tmp_path):
 def test_shipped_experiments_load_at_both_sizes(path, data_folder):
     full, reduced = (plan(path, data_folder, size, {}).cells for size in (False, True))
     assert {cell.key for cell in full}.isdisjoint(cell.key for cell in reduced)
+
+
+@pytest.mark.parametrize(
+    ("setting", "n_curves"), [("data.sigma=25", 0), ('grid."data.sigma"=[25]', 1)]
+)
+def test_a_key_of_the_grid_can_be_set_though_a_curve_uses_it(config, tmp_path, setting, n_curves):
+    text = DENOISE + 'curves = [{ x = "data.sigma", y = "psnr" }]\ngrid."data.sigma" = [10, 30]'
+    command = ["run", str(config(text)), "-o", str(tmp_path / "out"), "--set", setting]
+    assert CliRunner().invoke(main, command).exit_code == 0
+    (cell,) = json.loads((tmp_path / "out/config.json").read_text())
+    assert cell["config"]["data"]["sigma"] == 25
+    assert len(list(tmp_path.glob("out/figures/summary-*.png"))) == n_curves
+
+
+@pytest.mark.parametrize(
+    ("text", "remedy"),
+    [("seed = 1", "'task' is missing"), ('task = "segment"', 'preset = "default"')],
+)
+def test_a_bare_config_is_told_what_it_lacks(config, tmp_path, text, remedy):
+    with pytest.raises(ConfigError, match=remedy):
+        hdphmt.run(config(text), tmp_path / "out")
+
+
+def test_metrics_that_are_not_finite_are_null_in_json(config, tmp_path):
+    @hdphmt.register
+    class Undefined(Task):
+        name, metrics = "undefined", ("ratio",)
+
+        def measure(self, rng):
+            return {"ratio": np.nan}
+
+    hdphmt.run(config('task = "undefined"'), tmp_path / "out")
+    assert json.loads((tmp_path / "out/metrics.json").read_text())[0]["ratio"] is None

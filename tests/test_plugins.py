@@ -133,6 +133,29 @@ def test_a_step_that_only_climbs_is_caught():
         check(Greedy)
 
 
+@pytest.mark.parametrize(
+    ("accepts", "complaint"),
+    [
+        (lambda gain, rng: 2 * gain > np.log(rng.random(len(gain))), "keep the posterior"),
+        (lambda gain, rng: gain / 2 > np.log(rng.random(len(gain))), "keep the posterior"),
+        (lambda gain, rng: False, "never move"),
+    ],
+    ids=["too tight", "too loose", "stuck"],
+)
+def test_a_step_with_the_wrong_odds_is_caught(accepts, complaint):
+    class Wrong(Student):
+        def accepts(self, gain, rng):
+            return accepts(gain, rng)
+
+    with pytest.raises(core.PluginError, match=f"`sample_parameters` .* {complaint}"):
+        check(Wrong)
+
+
+def test_other_values_are_suggested_only_where_they_could_help():
+    with pytest.raises(core.PluginError, match=r"only from `rng`: [-\d.]+, not [-\d.]+$"):
+        check(poisson("rng.poisson", "np.random.poisson"))
+
+
 @attrs.frozen(kw_only=True, eq=False)
 class PlainGibbs(core.Sampler):
     name = "plain"

@@ -87,6 +87,8 @@ def test_interleaved_sequences_are_told_apart_and_clocks_left_out(read):
         (CLEAN.replace("30", "1e999"), "row 4: '1e999'"),
         (CLEAN.replace("30", '"1,030"'), "row 4: .* may mark decimals or thousands"),
         (SEMICOLONS.replace("30", "1.030"), "row 4: .* may mark decimals or thousands"),
+        ("cell;mother;x\n1;;733\n2;1;1,501\n", "row 3: .* may mark decimals or thousands"),
+        ("cell\tmother\tx\n1\t\t733\n2\t1\t1.501\n", "row 3: .* decimals or thousands"),
         (SEMICOLONS.replace("4,0", "4.0"), "row 5: .* Use one decimal mark"),
         (CLEAN.replace("1.5", "1,5"), "row 2: 5 cells, but the header has 4"),
         (CLEAN.replace("1.5", '"1.5'), "row 2: .* Check its quotes"),
@@ -126,3 +128,17 @@ def test_the_output_keeps_the_table_and_adds_states(tmp_path):
     assert result.stdout.splitlines()[1].split()[:3] == ["0", "40", "66.7%"]
     assert (tmp_path / "states.png").read_bytes().startswith(b"\x89PNG")
     assert "--overwrite" in CliRunner().invoke(main, command).output
+
+
+def test_ids_and_earlier_results_are_not_modelled(read):
+    rows = "".join(f"{n // 3},{n % 4},{n % 2},0.{n + 1}\n" for n in range(9))
+    assert read("seq_id,x,state,probability\n" + rows).columns == ["x"]
+    assert read("fluid,x,y,probability\n" + rows).columns == ["fluid", "probability", "x", "y"]
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"), [("-o out.xlsx", "out.csv"), ("-o out.csv --plot a.xyz", "picture format")]
+)
+def test_outputs_of_the_wrong_kind_are_refused_before_reading(tmp_path, monkeypatch, line, cause):
+    monkeypatch.chdir(tmp_path)
+    assert cause in CliRunner().invoke(main, ["segment", "absent.csv", *line.split()]).stderr

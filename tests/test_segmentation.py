@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -212,3 +213,35 @@ def test_plots_colour_each_node_by_its_state():
     nodes = segmentation(X, TRUTH, parents=TREES).axes[0].collections[1].get_facecolor()
     for colours in bands, nodes:
         assert adjusted_rand_score(TRUTH, np.unique(colours, axis=0, return_inverse=True)[1]) == 1
+
+
+def test_a_data_frame_keeps_its_names_and_its_gaps(tmp_path):
+    frame = pd.DataFrame(X, columns=["size", "speed"]).astype("Float64")
+    frame.loc[3, "size"], gapped = pd.NA, X.copy()
+    gapped[3, 0] = np.nan
+    HDPHMT(**QUICK).fit(frame).save(tmp_path / "model.npz")
+    model = hdphmt.load(tmp_path / "model.npz")
+    assert list(model.feature_names_in_) == ["size", "speed"] and "speed (sd)" in model.summary()
+    assert model.score(frame) == HDPHMT(**QUICK).fit(gapped).score(gapped)
+    with pytest.raises(hdphmt.Error, match="in that order"):
+        model.predict(frame[["speed", "size"]])
+    with pytest.raises(hdphmt.Error, match=r"Leave out \['name'\]"):
+        model.fit(frame.assign(name="a"))
+    assert not hasattr(model.fit(X[:9]), "feature_names_in_")
+
+
+def test_chains_that_disagree_and_a_transposed_array_are_warned_of():
+    with pytest.warns(UserWarning, match="chains disagree"):
+        HDPHMT(sweeps=16, n_chains=3, max_states=64, settings={"sampler.split_merge": 0}).fit(X)
+    with pytest.warns(UserWarning, match="is a step a row"):
+        HDPHMT(sweeps=1, max_states=4).fit(X[:12].T)
+
+
+def test_a_fitted_model_is_drawn(model):
+    lines = hdphmt.plots.model_summary(model).axes[4].lines
+    assert_array_equal([line.get_ydata() for line in lines], model.trace_["log_likelihood"])
+
+
+def test_a_class_in_place_of_an_instance_is_named():
+    with pytest.raises(hdphmt.Error, match=r"Gaussian\(\), not the class"):
+        HDPHMT(Gaussian).fit(X)

@@ -51,7 +51,10 @@ def destinations(
     ]
     sources = list({source.resolve(): source for source in sources}.values())
     if not sources:
-        raise InputError(f"no pictures ({', '.join(FORMATS)}) in {', '.join(map(str, inputs))}.")
+        raise InputError(
+            f"no pictures ({', '.join(FORMATS)}) in {', '.join(map(str, inputs))}. "
+            "Subfolders are not searched."
+        )
     folders = []
 
     def placed(given: str, source: Path, floats: bool) -> Path:

@@ -55,6 +55,8 @@ class Denoiser:
 
     def fit(self, clean_images: Iterable[ArrayLike]) -> Self:
         """Learn the prior from clean pictures. Each channel and plane counts as a grey picture."""
+        if isinstance(clean_images, str | os.PathLike):
+            raise InputError("expected arrays, not a name. `hdphmt train denoiser` takes a folder.")
         if isinstance(clean_images, np.ndarray) and clean_images.ndim == 2:
             clean_images = [clean_images]
         pictures: list[Array] = []
@@ -161,7 +163,7 @@ class Denoiser:
                 for place, plane in zip(places, results, strict=True):
                     for output, part in zip(outputs, (plane.mean, plane.std), strict=False):
                         output[place] = part
-        mean, *std = (_from_planes(output, self.channel_axis) for output in outputs)
+        mean, *std = (_from_planes(output, array, self.channel_axis) for output in outputs)
         return mean, std[0] if std else None, restorer.noise
 
 
@@ -208,10 +210,10 @@ def _checked(image: ArrayLike, channel_axis: int | None) -> Array:
     if channel_axis is None:
         if array.ndim < 2:
             raise InputError(f"a picture needs two axes, and this array has shape {array.shape}.")
-        if array.ndim == 3 and 2 <= array.shape[-1] <= 4:
+        if array.ndim >= 3 and 2 <= array.shape[-1] <= 4:
             raise InputError(
-                f"an array of shape {array.shape} looks like a colour picture. Give "
-                "channel_axis=-1 if it is one; if it is a stack, add a leading axis."
+                f"an array of shape {array.shape} looks like colour. Give channel_axis=-1 if it "
+                "is. If its planes are that narrow, give array[None] with channel_axis=0."
             )
     elif (
         not isinstance(channel_axis, Integral)
@@ -225,10 +227,17 @@ def _checked(image: ArrayLike, channel_axis: int | None) -> Array:
     return array
 
 
+def _colour_axis(array: Array, channel_axis: int | None) -> int | None:
+    """A last axis of one is a grey picture's channel, never the width of a stack."""
+    return -1 if channel_axis is None and array.ndim >= 3 and array.shape[-1] == 1 else channel_axis
+
+
 def _as_planes(array: Array, channel_axis: int | None) -> Array:
     """A view of shape (..., C, H, W)."""
-    return array[..., None, :, :] if channel_axis is None else np.moveaxis(array, channel_axis, -3)
+    axis = _colour_axis(array, channel_axis)
+    return array[..., None, :, :] if axis is None else np.moveaxis(array, axis, -3)
 
 
-def _from_planes(planes: Array, channel_axis: int | None) -> Array:
-    return planes[..., 0, :, :] if channel_axis is None else np.moveaxis(planes, -3, channel_axis)
+def _from_planes(planes: Array, like: Array, channel_axis: int | None) -> Array:
+    axis = _colour_axis(like, channel_axis)
+    return planes[..., 0, :, :] if axis is None else np.moveaxis(planes, -3, axis)

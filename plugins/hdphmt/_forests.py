@@ -11,16 +11,19 @@ from hdphmt_core import Array, Forest, InputError
 MOST_DIRECTIONS = 256
 
 
-def as_values(X: ArrayLike) -> Array:
+def as_values(X: Any) -> Array:
     """(N, D) floats with NaN for what is missing or masked. A flat list is one column."""
     try:
         if np.iscomplexobj(X):
             raise TypeError("it is complex")
-        values: Array = np.ma.filled(np.ma.asarray(X, float), np.nan)
+        numbers = X.astype(float) if hasattr(X, "iloc") else X  # pandas' NA becomes NaN
+        values: Array = np.ma.filled(np.ma.asarray(numbers, float), np.nan)
     except (TypeError, ValueError) as error:
+        remedy = "Join several sequences end to end, and give their `lengths`."
+        if hasattr(X, "select_dtypes"):
+            remedy = f"Leave out {list(X.select_dtypes(exclude=['number', 'bool']))}."
         raise InputError(
-            f"X must be one array of numbers, (rows, columns): {error}. Join several sequences "
-            "end to end, and give their `lengths`."
+            f"X must be one array of numbers, (rows, columns): {error}. {remedy}"
         ) from error
     if values.ndim not in (1, 2) or values.size == 0:
         raise InputError(f"X must have the shape (rows, columns), not {values.shape}.")
@@ -28,6 +31,12 @@ def as_values(X: ArrayLike) -> Array:
     for row, column in np.argwhere(np.isinf(values))[:1]:
         raise InputError(f"X is infinite at row {row}, column {column}. Mark a gap with NaN.")
     return values
+
+
+def column_names(X: Any) -> tuple[str, ...] | None:
+    """Those of a data frame, if they are text."""
+    names = tuple(getattr(X, "columns", ()))
+    return names if names and all(isinstance(name, str) for name in names) else None
 
 
 def as_forest(

@@ -1,25 +1,30 @@
 """`HDPHMT`: hidden states for sequences and trees."""
 
 import os
+import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Self
 
 import attrs
+import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
 from hdphmt._diagnostics import diagnose
-from hdphmt._forests import as_forest, as_values
-from hdphmt._presets import Preset, load_task
+from hdphmt._forests import as_forest, as_values, column_names
+from hdphmt._presets import Preset, as_settings, load_task
 from hdphmt._seeds import RandomState, generator, stored_seed
-from hdphmt._state_summary import StateSummary
 from hdphmt._unfitted import NotFittedError
 from hdphmt_core import Array, Draw, Emission, InputError, Observed, Sampler, save_model
 from hdphmt_core.execution import runtime
 from hdphmt_plugins.tasks.segment import Segment
+from hdphmt_plugins.tasks.state_summary import StateSummary
 
 _SAMPLER_SETTINGS = ("max_states", "n_chains", "sweeps", "burn_in", "alpha", "gamma", "stickiness")
+# Short chains that mix reach about 1.1; those stuck in different modes, 1.5 and more.
+_MOST_R_HAT = 1.3
+_FEW_COLUMNS = 10
 
 
 class HDPHMT(BaseEstimator):  # type: ignore[misc]
@@ -27,7 +32,7 @@ class HDPHMT(BaseEstimator):  # type: ignore[misc]
 
     An argument left at None is the preset's. By default that is the emission "gaussian" and the
     sampler "blocked" with at most 32 states. `settings` takes any other of the preset's keys, such
-    as {"emission.scale": 0.1}.
+    as {"emission.scale": 0.1}, and overrules the arguments.
 
     `X` is (N, D), with NaN where a value is missing. Its rows are one sequence, or sequences of the
     given `lengths` end to end, or the nodes of trees in any order, with the row of each one's
@@ -70,10 +75,13 @@ class HDPHMT(BaseEstimator):  # type: ignore[misc]
     ) -> Self:
         task, values = self._unfitted_task(), as_values(X)
         observed = Observed(as_forest(len(values), lengths, parents, directions), values)
+        if values.shape[1] > max(len(values), _FEW_COLUMNS):
+            warnings.warn(f"X has the shape {values.shape}: is a step a row?", stacklevel=2)
         with self._runtime():
             task = task.fit(observed, generator(self.random_state))
-            states = task.most_likely(observed)
-        self._results = task, StateSummary.of(observed, states, len(task.chosen.state_weights))
+            self._results = task, task.summarise(observed)
+        self._columns = column_names(X)
+        self._warn_if_chains_disagree()
         return self
 
     def predict(
@@ -127,14 +135,19 @@ class HDPHMT(BaseEstimator):  # type: ignore[misc]
 
     def summary(self, columns: Sequence[str] | None = None) -> str:
         """A table of the states in the fitted data: size, persistence, means and deviations."""
-        names = [f"x{column}" for column in range(self.n_features_in_)]
+        unnamed = [f"x{column}" for column in range(self.n_features_in_)]
+        names = self._columns or unnamed
         if columns is not None and len(columns) != len(names):
             raise InputError(f"the model has {len(names)} columns, not {len(columns)}.")
-        return self._fitted[1].table(names if columns is None else list(columns))
+        return self._fitted[1].table(names if columns is None else columns)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        seed = stored_seed(self.random_state)
-        content = {"task": self._task, "summary": self._fitted[1], "random_state": seed}
+        content = {
+            "task": self._task,
+            "summary": self._fitted[1],
+            "columns": self._columns,
+            "random_state": stored_seed(self.random_state),
+        }
         save_model(path, "segmenter", content)
 
     @property
@@ -150,6 +163,13 @@ class HDPHMT(BaseEstimator):  # type: ignore[misc]
     @property
     def n_features_in_(self) -> int:
         return int(self._fitted[1].mean.shape[1])
+
+    @property
+    def feature_names_in_(self) -> Array:
+        """The columns of the data frame that was fitted."""
+        if not (self.__sklearn_is_fitted__() and self._columns):
+            raise AttributeError("only a model fitted to named columns has feature_names_in_.")
+        return np.array(self._columns, object)
 
     @property
     def draws_(self) -> tuple[Draw, ...]:
@@ -171,6 +191,7 @@ class HDPHMT(BaseEstimator):  # type: ignore[misc]
         task, seed = content["task"], content["random_state"]
         model = cls(task.emission, task.sampler, None, seed, initial_states=task.initial_states)
         model._results = task, content["summary"]
+        model._columns = content.get("columns")
         return model
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -196,7 +217,22 @@ class HDPHMT(BaseEstimator):  # type: ignore[misc]
                 f"X has {values.shape[1]} columns, but the model was fitted to "
                 f"{self.n_features_in_}."
             )
+        if self._columns and (given := column_names(X)) and given != self._columns:
+            raise InputError(
+                f"X has the columns {list(given)}, but the model was fitted to "
+                f"{list(self._columns)}. Give those, in that order."
+            )
         return Observed(as_forest(len(values), *structure), values)
+
+    def _warn_if_chains_disagree(self) -> None:
+        if self._task.sampler.n_chains > 1:
+            r_hat = self.diagnostics_["log_likelihood"]["r_hat"]
+            if r_hat > _MOST_R_HAT:
+                warnings.warn(
+                    f"the chains disagree: R-hat of the log-likelihood is {r_hat:.2f}. The states "
+                    "are the best chain's; more sweeps may find better ones.",
+                    stacklevel=3,
+                )
 
     def _unfitted_task(self) -> Segment:
         changes = self._given("emission", "sampler", "initial_states")
@@ -205,7 +241,7 @@ class HDPHMT(BaseEstimator):  # type: ignore[misc]
             changes["sampler"] = attrs.evolve(self.sampler, **for_sampler)
         else:
             changes |= {f"sampler.{key}": value for key, value in for_sampler.items()}
-        task: Segment = load_task("segment", self.preset, changes | dict(self.settings or {}))
+        task: Segment = load_task("segment", self.preset, changes | as_settings(self.settings))
         return task
 
     def _given(self, *names: str) -> dict[str, Any]:

@@ -25,9 +25,15 @@ def load_task(task: str, preset: Preset, settings: Mapping[str, Any] | None = No
             raise ConfigError(f"a preset has no {key!r}. Use `hdphmt run` for an experiment.")
         table.pop("seed", None)  # the call's own random_state decides
         table = expand(table, path.parent, (path.resolve(),))
-        return build_task(override(table, expand(settings or {}, Path())), path.parent)
+        return build_task(override(table, expand(as_settings(settings), Path())), path.parent)
     except ConfigError as error:
         raise ConfigError(f"preset {os.fspath(preset)!r}: {error}") from None
+
+
+def as_settings(settings: Mapping[str, Any] | None) -> dict[str, Any]:
+    if settings is not None and not isinstance(settings, Mapping):
+        raise ConfigError(f'settings must be a dict, as in {{"sampler.sweeps": 40}}: {settings!r}.')
+    return dict(settings or {})
 
 
 def build_task(table: Mapping[str, Any], folder: Path = Path()) -> Task:
@@ -59,6 +65,8 @@ def preset_path(task: str, preset: Preset, folder: Path = Path()) -> Path:
     if preset in shipped:
         return shipped[os.fspath(preset)]
     path = folder / Path(preset).expanduser()
+    if path.suffix.lower() == ".npz":
+        raise ConfigError(f"{preset} is a model, not a preset. Give it to hdphmt.load or --model.")
     if path.suffix.lower() == ".toml" or path.is_file():
         return path
     raise ConfigError(f"{unknown('preset', os.fspath(preset), shipped)} Or give a .toml file.")

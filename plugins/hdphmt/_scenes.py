@@ -24,7 +24,9 @@ class Pictures(Sequence[Array]):
         shape: Sequence[int] = getattr(images, "shape", ())
         is_one = len(shape) == 2 or (len(shape) == 3 and shape[2] <= MOST_CHANNELS)
         if is_one or isinstance(images, str | os.PathLike) or not isinstance(images, Iterable):
-            raise InputError("give a list of pictures. For one picture, that is [picture].")
+            raise InputError(
+                "give a list of pictures, not flattened. For one picture, that is [picture]."
+            )
         self._sources = [
             image if isinstance(image, str | os.PathLike) else _checked(image, f"picture {index}")
             for index, image in enumerate(images)

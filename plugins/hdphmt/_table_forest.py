@@ -19,6 +19,9 @@ FEWEST_RISES = 12
 MOST_SLIPS = 0.2
 # A number with brackets, a unit sign or grouped thousands, but not a date: refused, not skipped.
 _DRESSED = re.compile(r"(?!\d{1,4}\.\d\d?\.\d)[(+-]?[$€£]?\d[\d.,'\s]*[%)€-]?")
+# An identifier, or what an earlier run of `hdphmt segment` added.
+_ID = re.compile(r"(.*[ _])?id", re.IGNORECASE)
+_RESULT = re.compile(r"state(_\d+)?,probability(_\d+)?")
 
 logger = logging.getLogger("hdphmt")
 
@@ -122,7 +125,7 @@ def _lineages(table: Table, id_column: int, parent_column: int) -> Array:
 
 
 def _measurements(table: Table, structure: list[int], parents: Array) -> dict[int, Array]:
-    """The columns that are mostly numbers, less those that only count or never change."""
+    """The columns that are mostly numbers, less those that label, count or never change."""
     numeric = {}
     # In the order of their names, so that moving a column cannot change the result.
     for at, name in sorted(enumerate(table.names), key=lambda pair: pair[1].casefold()):
@@ -136,12 +139,20 @@ def _measurements(table: Table, structure: list[int], parents: Array) -> dict[in
             f"{table.path} has no column of numbers among {', '.join(table.names)}. Columns are "
             "separated by commas, semicolons or tabs."
         )
-    chosen = {at: v for at, v in numeric.items() if _is_measured(v, parents)} or numeric
+    labels = _labels(table.names)
+    measured = {at: v for at, v in numeric.items() if at not in labels and _is_measured(v, parents)}
+    chosen = measured or numeric
     note = f"Using the columns {', '.join(table.names[at] for at in chosen)}"
     if left_out := [table.names[at] for at in numeric if at not in chosen]:
-        note += f", but not {', '.join(left_out)} (constant, or only ever rising)"
+        note += f", but not {', '.join(left_out)} (ids, earlier results, constant or only rising)"
     logger.info("%s. Choose others with --columns.", note)
     return chosen
+
+
+def _labels(names: list[str]) -> set[int]:
+    results = [at for at in range(len(names)) if _RESULT.fullmatch(",".join(names[at : at + 2]))]
+    ids = [at for at, name in enumerate(names) if _ID.fullmatch(name)]
+    return {*ids, *results, *(at + 1 for at in results)}
 
 
 def _is_measured(values: Array, parents: Array) -> bool:

@@ -101,7 +101,9 @@ class Table:
             # If every number has the mark, either reading gives the same states.
             mixed = any(mark not in text and text not in MISSING for text in texts)
             doubtful = mixed and all(_GROUPED.fullmatch(text) for text in texts if mark in text)
-            if doubtful and mark != self.decimal_mark():
+            # Only plain CSV is taken at its word: elsewhere either mark is common for both.
+            plain_csv = "." if self.separator == "," else None
+            if doubtful and mark != (self.decimal_mark() or plain_csv):
                 raise self.refusal(
                     row,
                     f"the {mark!r} in {texts[row]} (column {name!r}) may mark decimals or "
@@ -109,12 +111,15 @@ class Table:
                 )
         return values
 
-    def decimal_mark(self) -> str:
-        """The mark of the first number that can only be a fraction, or else the separator's."""
+    @property
+    def usual_mark(self) -> str:
+        return "," if self.separator == ";" else "."
+
+    def decimal_mark(self) -> str | None:
+        """The mark of the first number that can only be a fraction."""
         numerals = (_numeral(cell) for row in self.rows[:SAMPLED_LINES] for cell in row)
         sure = (text for text in numerals if is_number(text) and not _GROUPED.fullmatch(text))
-        usual = "," if self.separator == ";" else "."
-        return next((mark for text in sure for mark in ".," if mark in text), usual)
+        return next((mark for text in sure for mark in ".," if mark in text), None)
 
     def write(self, path: Path, added: Mapping[str, Sequence[str]]) -> None:
         """Write the header and the rows in their own dialect, with the `added` columns last."""

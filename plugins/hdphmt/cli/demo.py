@@ -17,14 +17,17 @@ OWN_FILE = Path("hdphmt-demo.png")
 @options.preset
 @options.overwrite
 def command(output: Path, preset: str, overwrite: bool) -> None:
-    """Denoise a bundled photograph, and write a comparison picture."""
+    """Denoise a bundled photograph, and write a comparison picture.
+
+    The default file is replaced without asking.
+    """
     import pywt
 
     from hdphmt import Denoiser, runtime
     from hdphmt._metrics import add_noise, psnr
     from hdphmt.plots.canvas import pictures, save_figure
 
-    options.check_output(output, overwrite or output == OWN_FILE)
+    options.check_figure(output, overwrite or output == OWN_FILE)
     clean = pywt.data.camera().astype(float)
     noisy = add_noise(clean, SIGMA, "camera")
     with runtime(progress=True):

@@ -23,7 +23,7 @@ def command(model: Path, output: Path | None, place: str | None, overwrite: bool
     from hdphmt_core import Fit, InputError, load_model, unknown
 
     if output:
-        options.check_output(output, overwrite)
+        options.check_figure(output, overwrite)
     kind, content = load_model(model)
     click.echo("\n".join([f"{model}: a {kind}", *description(content)]))
     fits = {key: record for key, record in records_in(content) if isinstance(record, Fit)}

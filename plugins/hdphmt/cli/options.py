@@ -16,10 +16,11 @@ def _parse_settings(_context: Any, _option: Any, pairs: tuple[str, ...]) -> dict
         key, equals, text = pair.partition("=")
         if not equals:
             raise click.BadParameter(f"{pair!r} is not KEY=VALUE, as in sampler.sweeps=40.")
+        key = key.strip().replace('"', "")  # as a config quotes the keys of its grid
         try:
-            settings[key.strip()] = tomllib.loads(f"value = {text}")["value"]
+            settings[key] = tomllib.loads(f"value = {text}")["value"]
         except tomllib.TOMLDecodeError:  # the shell has eaten the quotes of a text
-            settings[key.strip()] = text.strip()
+            settings[key] = text.strip()
     return settings
 
 
@@ -61,6 +62,13 @@ def check_output(path: Path, may_replace: bool) -> None:
         raise click.ClickException(f"the folder {path.parent} does not exist.")
     if path.exists() and not may_replace:
         raise click.ClickException(f"{path} exists. Give --overwrite to replace it.")
+
+
+def check_figure(path: Path, may_replace: bool) -> None:
+    from hdphmt.plots.canvas import check_figure_format
+
+    check_output(path, may_replace)
+    check_figure_format(path)
 
 
 @contextmanager

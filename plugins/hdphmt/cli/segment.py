@@ -8,6 +8,7 @@ import click
 from hdphmt.cli import options
 
 _PATH = click.Path(path_type=Path)
+_NOT_TEXT = (".xlsx", ".xls", ".ods", ".parquet", ".npy", ".gz")
 
 
 @click.command()
@@ -52,10 +53,13 @@ def command(
     from hdphmt._table_reader import read_table
     from hdphmt_core.execution import runtime
 
-    for target in filter(None, (output, plot)):
-        options.check_output(target, overwrite)
-    if plot and plot.resolve() in (path.resolve(), output.resolve()):
-        raise click.ClickException("give --plot a file of its own.")
+    options.check_output(output, overwrite)
+    if output.suffix.lower() in _NOT_TEXT:
+        raise click.ClickException(f"the output is delimited text. Name it {output.stem}.csv.")
+    if plot:
+        if plot.resolve() in (path.resolve(), output.resolve()):
+            raise click.ClickException("give --plot a file of its own.")
+        options.check_figure(plot, overwrite)
     table = read_table(path)
     names = next(csv.reader([columns], skipinitialspace=True)) if columns else None
     nodes = read_nodes(table, names, sequence, id_, parent)
@@ -68,7 +72,7 @@ def command(
             nodes.values, parents=nodes.parents
         )
         marginals = model.predict_proba(nodes.values, parents=nodes.parents)
-    by_row, mark = np.argsort(nodes.rows), table.decimal_mark()
+    by_row, mark = np.argsort(nodes.rows), table.decimal_mark() or table.usual_mark
     added = {
         "state": [str(state) for state in states[by_row]],
         "probability": [f"{p:.4f}".replace(".", mark) for p in marginals[by_row, states[by_row]]],

@@ -76,30 +76,39 @@ def make_cell(
     """`shared_keys` are the experiment's own, which a misspelt key may have meant."""
     name = str(table.get("task"))
     tasks = [known for kind, known in registry().entries if kind == Task.kind]
+    if "task" not in table:
+        raise ConfigError(f"the key 'task' is missing. Choices: {', '.join(sorted(tasks))}.")
     if name not in tasks:
         raise ConfigError(f"task: {unknown('task', table.get('task'), tasks)}")
-    table = expand(table, folder)
+    from_preset, table = "preset" in table, expand(table, folder)
     task_keys = setting_fields(registry().find("task", name).part)
     valid = {"task", "preset", "data", *shared_keys, *setting_fields(_CellKeys)}
     for key in table.keys() - valid - task_keys.keys():
         raise ConfigError(unknown("key", key, valid | task_keys.keys()))
+    required = {key for key, field in task_keys.items() if field.default is attrs.NOTHING}
+    if name in TRIALS and not from_preset and (lacking := sorted(required - table.keys())):
+        raise ConfigError(f'give {", ".join(lacking)}, or start from preset = "default".')
+    data_folder = data.absolute() if data else folder
     own = build(
         _CellKeys, {key: table.pop(key) for key in setting_fields(_CellKeys) if key in table}
     )
     try:
         protocol = TRIALS.get(name, MeasuringTrial)
-        trial = build(protocol, table.pop("data", {}), data.absolute() if data else folder)
+        trial = build(protocol, table.pop("data", {}), data_folder)
         files = list(map(stamp, trial.files()))
     except InputError as error:
         raise ConfigError(f"data: {error}") from None
     for figure in set(own.figures) - set(trial.FIGURES):
         raise ConfigError(f"figures: {unknown('figure', figure, trial.FIGURES)}")
-    task = build_task(table, folder)
+    task = build_task(table, folder if name in TRIALS else data_folder)
     trial.check(task, own.figures)
 
     code = [source_of(part) for _, part in records_in(task) if isinstance(part, Part)]
     paths = [value for value in attrs.astuple(task, recurse=False) if isinstance(value, Path)]
-    files += [stamp(path) for path in paths if path.exists()]
+    for path in paths:
+        if not path.exists():
+            raise ConfigError(f"{path} does not exist.")
+        files.append(stamp(path))
     key = digest(describe(task), describe(trial), describe(own), files, code, version("hdphmt"))
     return Cell(
         coordinates=coordinates, task=task, trial=trial, seed=own.seed, figures=own.figures, key=key

@@ -53,11 +53,14 @@ def plan(path: Path, data: Path | None, reduced: bool, settings: Mapping[str, An
             raise ConfigError("there is no [reduced] table.")
         if "grid" in table:
             table["grid"] = dict(_axes(table["grid"]))
+        axes = set(table.get("grid", ()))
         for changes in (smaller if reduced else {}, settings):
             table = _changed(table, changes)
         layout = build(
             _Layout, {key: table.pop(key) for key in setting_fields(_Layout) if key in table}
         )
+        fixed = axes - layout.grid.keys()
+        layout = attrs.evolve(layout, curves=tuple(c for c in layout.curves if c.x not in fixed))
         shared_keys = ["reduced", *setting_fields(_Layout)]
         cells = tuple(
             make_cell(coordinates, own, path.parent.absolute(), data, shared_keys)
@@ -82,6 +85,8 @@ def _axes(grid: Any, prefix: str = "") -> Iterator[tuple[str, list[Any]]]:
         if isinstance(values, dict):
             yield from _axes(values, f"{prefix}{key}.")
         elif isinstance(values, list) and values:
+            if len(set(map(repr, values))) < len(values):
+                raise ConfigError(f"grid.{prefix}{key}: a value is repeated in {values!r}.")
             yield prefix + key, values
         else:
             raise ConfigError(f"grid.{prefix}{key}: expected a list of values, not {values!r}.")

@@ -1,6 +1,7 @@
 """The files of a result folder: tables, provenance, figures and the page that shows them."""
 
 import json
+import logging
 import platform
 from collections.abc import Iterator, Sequence
 from html import escape
@@ -29,6 +30,8 @@ STYLE = (
     "figure{display:inline-block;margin:1em}img{max-width:100%}pre{white-space:pre-wrap}"
 )
 
+logger = logging.getLogger("hdphmt")
+
 
 def write_results(
     folder: Path, experiment: Experiment, results: Sequence[Result], failures: dict[str, str]
@@ -46,7 +49,7 @@ def write_results(
     write_text(folder / "metrics.csv", tables.as_csv(rows))
     write_text(folder / "summary.md", tables.as_markdown(overall) if overall else "")
     for name, content in {"metrics": rows, "config": resolved, "versions": versions}.items():
-        write_text(folder / f"{name}.json", json.dumps(content, indent=1, default=str))
+        write_text(folder / f"{name}.json", _strict_json(content))
 
     shown = []
     for number, (caption, figure) in enumerate(_figures(experiment, groups)):
@@ -76,10 +79,18 @@ def write_results(
     return rows
 
 
+def _strict_json(content: Any) -> str:
+    """With null for NaN and infinity, which JSON lacks."""
+    plain = json.loads(json.dumps(content, default=str), parse_constant=lambda _: None)
+    return json.dumps(plain, indent=1)
+
+
 def _figures(experiment: Experiment, groups: Sequence[Group]) -> Iterator[tuple[str, Figure]]:
     for curve in experiment.curves:
         if lines := _lines(curve, groups, experiment.published):
             yield f"{curve.y} against {curve.x}", plots.curves(lines, curve.x, curve.y, curve.log_x)
+        else:
+            logger.warning("No curve of %s: no cell measured it.", curve.y)
     for group in groups:
         if group.results[0].confusion:
             counts = np.sum([np.array(result.confusion) for result in group.results], axis=0)

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from hdphmt._presets import as_settings
 from hdphmt.experiments.cell import Cell
 from hdphmt.experiments.plan import plan
 from hdphmt.experiments.report import write_results
@@ -36,7 +37,10 @@ def run(
 
     If cells fail, the others are finished and reported before an `Error` is raised.
     """
-    experiment = plan(Path(config), None if data is None else Path(data), reduced, settings or {})
+    if not isinstance(config, str | os.PathLike):
+        raise InputError("config must be the path of a TOML file. `settings` changes its keys.")
+    data_folder = None if data is None else Path(data)
+    experiment = plan(Path(config), data_folder, reduced, as_settings(settings))
     if not isinstance(workers, int) or workers < 1:
         raise InputError(f"workers must be a whole number from 1, not {workers!r}.")
     folder, failures = Path(output), {}

@@ -1,18 +1,28 @@
 """The segmentation protocol: fit a table's sequences or trees, some of them held out."""
 
 import time
+from functools import lru_cache
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import attrs
 import numpy as np
 
 import hdphmt
-from hdphmt._table_forest import read_nodes
+from hdphmt._table_forest import Nodes, read_nodes
 from hdphmt._table_reader import read_table
+from hdphmt._tables import Table
+from hdphmt.experiments.feature_cache import stamp
 from hdphmt.experiments.trial import WHOLE, Outcome, Trial
 from hdphmt_core import Array, ConfigError, Forest, Observed, within
 from hdphmt_plugins.tasks.segment import Segment
+
+
+@lru_cache(maxsize=1)
+def _read_once(path: Path, _version: object, keys: tuple[Any, ...]) -> tuple[Table, Nodes]:
+    """Every cell needs the table to be checked, and again to be run."""
+    table = read_table(path)
+    return table, read_nodes(table, *keys)
 
 
 @attrs.frozen(kw_only=True)
@@ -73,8 +83,8 @@ class SegmentingTrial(Trial):
         return Outcome(metrics={WHOLE: {**metrics, "seconds": seconds}}, figures=made)
 
     def _read(self) -> tuple[Observed, list[str], Array | None]:
-        table = read_table(self.table)
-        nodes = read_nodes(table, self.columns, self.sequence, self.id, self.parent)
+        keys = self.columns, self.sequence, self.id, self.parent
+        table, nodes = _read_once(self.table, self.table.exists() and stamp(self.table), keys)
         values, columns, truth = nodes.values, nodes.columns, None
         if self.truth is not None:
             known = table.column(self.truth)

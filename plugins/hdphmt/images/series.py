@@ -133,10 +133,12 @@ def split_axes(
     if not stack:
         return "", None
     if channel_axis is None:
+        if shape[-1] == 1:  # a grey picture's channel, never the width of a stack
+            return "".join(stack[1:]), -1
         if 2 <= shape[-1] <= 4:
             raise InputError(
                 f"{path} has shape {shape} and does not say whether its last axis is colour. "
-                "If it is, give --channel-axis -1; if the first is, --channel-axis 0."
+                "If it is, give --channel-axis -1; if another is, give that one."
             )
         return "".join(stack), None
     if not -len(shape) <= channel_axis < len(shape) or channel_axis % len(shape) == len(shape) - 2:

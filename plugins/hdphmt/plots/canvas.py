@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from matplotlib.axes import Axes
+from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
 
 from hdphmt_core import Array, InputError, unknown
@@ -38,10 +39,14 @@ def pictures(titled: Mapping[str, Array]) -> Figure:
     return figure
 
 
-def save_figure(figure: Figure, path: Path) -> None:
-    """In the format of the path's extension."""
-    formats = figure.canvas.get_supported_filetypes()
+def check_figure_format(path: Path) -> None:
+    formats = FigureCanvasBase.get_supported_filetypes()
     if path.suffix[1:].lower() not in formats:
         raise InputError(f"{path}: {unknown('picture format', path.suffix[1:], formats)}")
+
+
+def save_figure(figure: Figure, path: Path) -> None:
+    """In the format of the path's extension."""
+    check_figure_format(path)
     with atomic_write(path) as temporary:
         figure.savefig(temporary)

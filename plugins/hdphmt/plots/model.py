@@ -1,19 +1,27 @@
 """A fitted model at a glance."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 
 from hdphmt.plots.canvas import literal, panels
-from hdphmt_core import Array, Draw, Fit
+from hdphmt_core import Array, Draw, Fit, InputError
+
+if TYPE_CHECKING:
+    from hdphmt._hdphmt import HDPHMT
 
 MOST_TILES = 64
 FAINTEST_TRANSITION = 1e-4
 
 
-def model_summary(fit: Fit) -> Figure:
+def model_summary(model: "Fit | HDPHMT") -> Figure:
     """The last draw's states, most common first, their transitions, and the training trace."""
+    if not isinstance(model, Fit) and not hasattr(type(model), "draws_"):
+        raise InputError("give an HDPHMT or a Fit. `hdphmt inspect FILE -o` draws other models.")
+    fit = model if isinstance(model, Fit) else Fit(model.draws_, model.trace_)
     draw = fit.draws[-1]
     shares = state_shares(draw)
     order = np.argsort(-shares, kind="stable")[: np.count_nonzero(shares)]

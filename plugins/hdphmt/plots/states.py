@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from numpy.typing import ArrayLike
 
-from hdphmt._forests import as_forest, as_values
+from hdphmt._forests import as_forest, as_values, column_names
 from hdphmt.plots.canvas import literal, panels
 from hdphmt_core import Array, Forest, InputError
 
@@ -42,7 +42,7 @@ def segmentation(
         figure, axes = panels(1, 1, 12, 4.5)
         _draw_trees(axes[0, 0], forest, palette[labels])
     else:
-        names = columns or [f"x{column}" for column in range(values.shape[1])]
+        names = columns or column_names(X) or [f"x{column}" for column in range(values.shape[1])]
         figure, axes = panels(min(values.shape[1], MOST_COLUMNS), 1, 12, 1.2)
         figure.set_figheight(max(3, figure.get_figheight()))
         _draw_sequences(axes[:, 0], forest, values, palette[labels], names)

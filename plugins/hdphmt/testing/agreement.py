@@ -180,17 +180,28 @@ def _many_values_are_fitted(emission: ConjugateEmission, parameters: Parameters)
 def _steps_keep_the_prior(emission: Emission, values: Array) -> str | None:
     """Geweke's test on the emission alone, which is far keener than with a sampler around it."""
     rng, states = seeded(), np.arange(2 * N_STEPPING) // 2
-
-    def described(parameters: Parameters, values: Array) -> Array:
-        own = emission.log_likelihood(parameters, values)[np.arange(len(states)), states]
-        return np.column_stack([_flat(parameters), own.reshape(-1, 2).sum(axis=1)])
-
     parameters = emission.sample_parameters(values[:0], states[:0], N_STEPPING, rng, None)
-    before = described(parameters, emission.simulate(parameters, states, rng))
+    before, gains = _flat(parameters), np.zeros(N_STEPPING)
     for _ in range(10):
         values = emission.simulate(parameters, states, rng)
+        gains -= _own_likelihoods(emission, parameters, values)
         parameters = emission.sample_parameters(values, states, N_STEPPING, rng, parameters)
-    after, quartiles = described(parameters, values), np.quantile(before, [0.25, 0.5, 0.75], axis=0)
-    if _differs(before[:, None] > quartiles, after[:, None] > quartiles):
-        return "its steps do not keep the posterior"
+        gains += _own_likelihoods(emission, parameters, values)
+    after, quartiles = _flat(parameters), np.quantile(before, [0.25, 0.5, 0.75], axis=0)
+    if ((np.ptp(before, axis=0) > 0) & (before == after).all(axis=0)).any():
+        return "its steps never move some parameter"
+    # A draw from the posterior fits the values exactly as well as the one that made them.
+    drifts = _differs(before[:, None] > quartiles, after[:, None] > quartiles)
+    if drifts or not np.isfinite(gains).all() or _differs(gains, 0 * gains):
+        return "its steps do not keep the posterior that `simulate` and `log_likelihood` imply"
     return None
+
+
+def _own_likelihoods(emission: Emission, parameters: Parameters, values: Array) -> Array:
+    """Each state's log-likelihood of its two values, a few states at a time to spare work."""
+    own = []
+    for states in np.arange(N_STEPPING).reshape(-1, 50):
+        few = {name: array[states] for name, array in parameters.items()}
+        table = emission.log_likelihood(few, values[2 * states[0] : 2 * states[-1] + 2])
+        own.append(np.einsum("kik->k", table.reshape(len(states), 2, -1)))
+    return np.concatenate(own)

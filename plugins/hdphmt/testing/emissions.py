@@ -100,7 +100,8 @@ def _example_for(emission: Emission) -> Array:
             return example
     # The refusal of the values themselves says less than whatever failed on values that suited.
     telling = min(failures, key=lambda e: (not isinstance(e, Fault), isinstance(e, ValueError)))
-    telling.add_note("If it needs values of another kind, give some: check(emission, values).")
+    if isinstance(telling, ValueError | IndexError | AssertionError) or "NaN" in str(telling):
+        telling.add_note("If it needs values of another kind, give some: check(emission, values).")
     raise telling
 
 

@@ -28,6 +28,7 @@ from hdphmt_core import (
     within,
 )
 from hdphmt_plugins.tasks.blank_rows import bound_to, tolerating_gaps
+from hdphmt_plugins.tasks.state_summary import StateSummary
 
 # With more than this share of `max_states` in use, a new state has hardly any room to be tried.
 BINDING_SHARE = 0.9
@@ -78,6 +79,9 @@ class Segment(Task):
         """The most probable joint states under the chosen draw, (N,)."""
         inference = self._inference(observed, self.chosen)
         return Dataset([observed]).per_node(inference.most_likely).astype(np.int64)
+
+    def summarise(self, observed: Observed) -> StateSummary:
+        return StateSummary.of(observed, self.most_likely(observed), len(self.chosen.state_weights))
 
     def marginals(self, observed: Observed) -> Array:
         """Each node's posterior over the states of the chosen draw, (N, K)."""
