@@ -24,7 +24,7 @@ from hdphmt_core.interfaces.head import DifferentiableEmission, Head, Scene, Wor
 from hdphmt_core.interfaces.missing import IncompleteEmission
 from hdphmt_core.interfaces.noise import NoiseModel
 from hdphmt_core.interfaces.predictive import CompiledPredictive, LogPredictive, Update
-from hdphmt_core.interfaces.propagator import Evidence, Lookup, Marginals, Propagator
+from hdphmt_core.interfaces.propagator import Evidence, Linear, Lookup, Marginals, Propagator
 from hdphmt_core.interfaces.sampler import Problem, Sampler
 from hdphmt_core.interfaces.stage import Estimate, NoisyPicture, Stage, TreeModel
 from hdphmt_core.interfaces.task import Task
@@ -61,6 +61,7 @@ __all__ = [
     "Inference",
     "InputError",
     "InvertibleTransform",
+    "Linear",
     "LogPredictive",
     "Lookup",
     "Marginals",

@@ -2,7 +2,6 @@
 
 import os
 import sys
-import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -15,9 +14,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import attrs
-from threadpoolctl import ThreadpoolController
 from tqdm import tqdm
 
+from hdphmt_core.blas import serial_blas
 from hdphmt_core.errors import InputError
 
 if TYPE_CHECKING:
@@ -75,7 +74,7 @@ def runtime(
     given = {key: value for key, value in changes.items() if value is not None}
     token = _current.set(attrs.evolve(_current.get(), **given))
     try:
-        with _serial_blas.held():
+        with serial_blas.held():
             yield
     finally:
         _current.reset(token)
@@ -109,7 +108,7 @@ def parallel_map(
     threads = thread_count()
     remaining = iter(items)
     first = list(islice(remaining, 2))
-    with _serial_blas.held():
+    with serial_blas.held():
         if threads == 1 or len(first) < 2:
             yield from map(function, chain(first, remaining))
             return
@@ -151,7 +150,7 @@ def thread_count() -> int:
 def _run_within(settings: Runtime, function: Callable[[Item], Result], item: Item) -> Result:
     token = _current.set(settings)
     try:
-        with _serial_blas.held():
+        with serial_blas.held():
             return function(item)
     finally:
         _current.reset(token)
@@ -171,41 +170,3 @@ def _cores() -> int:
 
 def _threads_for(n_jobs: int) -> int:
     return n_jobs if n_jobs > 0 else max(1, _cores() + 1 + n_jobs)
-
-
-@cache
-def _blas_controller() -> ThreadpoolController:
-    import scipy.linalg.cython_blas  # noqa: F401  (numba's BLAS must be loaded to be found)
-
-    return ThreadpoolController()
-
-
-class _SerialBlas:
-    """Holds the BLAS to one thread. The limit is process-wide, so its holders are counted."""
-
-    def __init__(self) -> None:
-        self.holders = 0
-        self.limit: Any = None
-        self.renew_lock()
-
-    def renew_lock(self) -> None:
-        self.lock = threading.Lock()
-
-    @contextmanager
-    def held(self) -> Iterator[None]:
-        with self.lock:
-            if self.holders == 0:
-                self.limit = _blas_controller().limit(limits=1, user_api="blas")
-            self.holders += 1
-        try:
-            yield
-        finally:
-            with self.lock:
-                self.holders -= 1
-                if self.holders == 0:
-                    self.limit.restore_original_limits()
-
-
-_serial_blas = _SerialBlas()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_serial_blas.renew_lock)

@@ -1,7 +1,8 @@
 """Belief propagation on one `Schedule`, compiled (journal appendix B).
 
 Beliefs are accumulated in logs and exponentiated only for the matrix product, so neither sharp
-evidence nor thousands of children underflow. Node n's log evidence is `table[index[n]]`.
+evidence nor thousands of children underflow. Node n's log evidence is `table[index[n]]`, or
+`table[n] @ coefficients` unless they are empty.
 """
 
 from typing import Any
@@ -10,7 +11,15 @@ import numpy as np
 
 from hdphmt_core.arrays import Array
 from hdphmt_core.compiler import jit
-from hdphmt_core.vector_math import RUN, fast_exp, fast_log, fast_max, run_search, run_sum
+from hdphmt_core.vector_math import (
+    RUN,
+    fast_exp,
+    fast_log,
+    fast_max,
+    run_search,
+    run_sum,
+    use_widest_vectors,
+)
 
 # Rows per matrix product: enough to repay packing the matrix, few enough to stay in L2.
 CHUNK = 256
@@ -35,9 +44,24 @@ def _multiply(rows: Array, matrix: Array, product: Array) -> None:
 
 
 @jit
+def _load_evidence(
+    table: Array, index: Array, coefficients: Array, start: int, stop: int, beliefs: Array
+) -> None:
+    use_widest_vectors()
+    if coefficients.size:
+        _multiply(table[start:stop], coefficients, beliefs[start:stop])
+    else:
+        for node in range(start, stop):
+            source = index[node]
+            for state in range(beliefs.shape[1]):
+                beliefs[node, state] = table[source, state]
+
+
+@jit
 def pass_upward(
     table: Array,
     index: Array,
+    coefficients: Array,
     parent: Array,
     label: Array,
     is_leaf: Array,
@@ -46,42 +70,44 @@ def pass_upward(
     child_to_parent: Array,
     leaf_log_messages: Array,
     keep_leaves: bool,
+    chunk: int,
     beliefs: Array,
     messages: Array,
 ) -> float:
     """Fill `beliefs` (n, K) with p(subtree | state), scaled; return the log-likelihood (eq. 37).
 
-    `messages` are kept if it has n rows, else it is scratch of CHUNK rows. `leaf_log_messages`
+    `messages` are kept if it has n rows, else it is scratch of `chunk` rows. `leaf_log_messages`
     (labels, V, K), unless empty, replaces the leaves' products by a look-up.
     """
+    use_widest_vectors()
     n_nodes, n_states = beliefs.shape
-    log_likelihood = 0.0
-    for node in range(n_nodes):
-        if not is_leaf[node]:
-            source = index[node]
-            peak = _peak(table, source)
+    log_likelihood, start = 0.0, 0
+    while start < n_nodes:  # in runs that ignore the blocks, which in a chain are single nodes
+        stop = start
+        while stop < min(start + chunk, n_nodes) and not is_leaf[stop]:
+            stop += 1
+        if stop > start:
+            _load_evidence(table, index, coefficients, start, stop, beliefs)
+        for node in range(start, stop):
+            peak = _peak(beliefs, node)
             for state in range(n_states):
-                beliefs[node, state] = table[source, state] - peak
+                beliefs[node, state] -= peak
             log_likelihood += peak
+        start = max(stop, start + 1)
 
     for block in range(len(block_starts) - 2, -1, -1):
         first, last = block_starts[block], block_starts[block + 1]
         direction, has_parent = label[first], parent[first] >= 0
         looked_up = has_parent and is_leaf[first] and leaf_log_messages.size > 0
-        for start in range(first, last, CHUNK):
-            stop = min(start + CHUNK, last)
-            if not is_leaf[first]:
+        for start in range(first, last, chunk):
+            stop = min(start + chunk, last)
+            if keep_leaves or not looked_up:
+                if is_leaf[first]:
+                    _load_evidence(table, index, coefficients, start, stop, beliefs)
                 for node in range(start, stop):
                     peak = _peak(beliefs, node)
                     for state in range(n_states):
                         beliefs[node, state] = fast_exp(beliefs[node, state] - peak)
-                    log_likelihood += peak
-            elif keep_leaves or not looked_up:
-                for node in range(start, stop):
-                    source = index[node]
-                    peak = _peak(table, source)
-                    for state in range(n_states):
-                        beliefs[node, state] = fast_exp(table[source, state] - peak)
                     log_likelihood += 0.0 if looked_up else peak
 
             if looked_up:

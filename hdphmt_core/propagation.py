@@ -9,9 +9,10 @@ import numpy as np
 
 from hdphmt_core import messages
 from hdphmt_core.arrays import Array
+from hdphmt_core.blas import aligned, aligned_copy, product_rows
 from hdphmt_core.errors import InputError
 from hdphmt_core.forest import Schedule
-from hdphmt_core.interfaces.propagator import Evidence, Lookup, Marginals, Propagator
+from hdphmt_core.interfaces.propagator import Evidence, Linear, Lookup, Marginals, Propagator
 from hdphmt_core.records import Transitions
 
 # Rounding in float32 grows with the messages that a node sums; past this many it uses float64.
@@ -31,7 +32,7 @@ class _Scratch(threading.local):
         if n_bytes > self.MOST_BYTES:
             return np.empty(shape, dtype)
         if n_bytes > len(self.memory):
-            self.memory = np.empty(n_bytes, np.uint8)
+            self.memory = aligned((n_bytes,), np.uint8)
         return self.memory[:n_bytes].view(dtype).reshape(shape)
 
 
@@ -51,9 +52,9 @@ class _Matrices:
     def of(cls, transitions: Transitions, dtype: np.dtype[Any]) -> "_Matrices":
         n_roots, n_states = transitions.root.shape
         stacked = np.concatenate([transitions.root, transitions.child.reshape(-1, n_states)])
-        rows = np.ascontiguousarray(stacked, dtype)
+        rows = aligned_copy(stacked, dtype)
         child = rows[n_roots:].reshape(transitions.child.shape)
-        return cls(rows, rows[:n_roots], child, np.ascontiguousarray(child.transpose(0, 2, 1)))
+        return cls(rows, rows[:n_roots], child, aligned_copy(child.mT, dtype))
 
 
 @attrs.frozen(eq=False)
@@ -62,6 +63,15 @@ class _Upward:
     beliefs: Array
     messages: Array
     matrices: _Matrices
+
+
+def _factors(evidence: Evidence) -> tuple[Array, Array, Array]:
+    """Any evidence as the kernel takes it: a table, and its index or else its coefficients."""
+    if isinstance(evidence, Linear):
+        return evidence.features, np.empty(0, np.int64), evidence.coefficients
+    if isinstance(evidence, Lookup):
+        return evidence.table, evidence.index, np.empty((0, 0), evidence.table.dtype)
+    return evidence, np.arange(len(evidence)), np.empty((0, 0), evidence.dtype)
 
 
 class CompiledPropagator(Propagator):
@@ -113,25 +123,28 @@ class CompiledPropagator(Propagator):
     ) -> _Upward:
         self.check(schedule, evidence)
         n_nodes, n_states = len(schedule.nodes), self.transitions.n_states
-        lookup = evidence if isinstance(evidence, Lookup) else Lookup(evidence, np.arange(n_nodes))
+        table, index, coefficients = _factors(evidence)
         single = (
-            lookup.table.dtype == np.float32 and schedule.most_children <= MOST_FLOAT32_CHILDREN
+            np.result_type(table, coefficients) == np.float32
+            and schedule.most_children <= MOST_FLOAT32_CHILDREN
         )
         dtype = np.dtype(np.float32 if single else np.float64)
         if dtype not in self._matrices:
             self._matrices[dtype] = _Matrices.of(self.transitions, dtype)
         matrices = self._matrices[dtype]
         leaves: Array = np.empty((0, 0, 0), dtype)
-        if lookup is evidence and not keep_messages:
-            leaves = self._leaf_messages(lookup.table, matrices)
+        if isinstance(evidence, Lookup) and not keep_messages:
+            leaves = self._leaf_messages(table, matrices)
+        chunk = product_rows(n_states, dtype) or messages.CHUNK
         beliefs = _scratch.table((n_nodes, n_states), dtype)
         if keep_messages:  # the beliefs become the marginals, which the caller keeps
             beliefs, sent = np.empty_like(beliefs), beliefs
         else:
-            sent = np.empty((messages.CHUNK, n_states), dtype)
+            sent = aligned((chunk, n_states), dtype)
         log_likelihood = messages.pass_upward(
-            np.ascontiguousarray(lookup.table, dtype),
-            np.ascontiguousarray(lookup.index, np.int64),
+            np.ascontiguousarray(table, dtype),
+            np.ascontiguousarray(index, np.int64),
+            aligned_copy(coefficients, dtype),
             schedule.parent,
             schedule.label,
             schedule.is_leaf,
@@ -140,6 +153,7 @@ class CompiledPropagator(Propagator):
             matrices.child_to_parent,
             leaves,
             keep_leaves,
+            chunk,
             beliefs,
             sent,
         )

@@ -95,6 +95,15 @@ def _type_max(_context: Any, first: Any, second: Any) -> Any:
     return first(first, first), generate
 
 
+def _type_wide(_context: Any) -> Any:
+    def generate(target: Any, builder: Any, _signature: Any, _arguments: Any) -> Any:
+        # Past llvmlite's own `add`, which knows only the attributes that have no value.
+        builder.function.attributes.update(['"prefer-vector-width"="512"'])
+        return target.get_dummy_value()
+
+    return types.void(), generate
+
+
 def _run_products(target: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     """LLVM unrolls a loop over a run before it would vectorise it, so the vectors are spelt out."""
     vector = ir.VectorType(target.get_value_type(signature.args[0].dtype), RUN)
@@ -146,6 +155,8 @@ def _type_run_search(
 fast_exp = _as_intrinsic(_emit_exp)
 fast_log = _as_intrinsic(_emit_log)
 fast_max: Callable[[Any, Any], Any] = intrinsic(_type_max)
+# Lets the calling kernel use AVX-512, which LLVM avoids on Intel processors unless it is asked.
+use_widest_vectors: Callable[[], None] = intrinsic(_type_wide)
 # Of the products a.flat[i : i + RUN] * b.flat[j : j + RUN] of two C-ordered arrays of one type,
 # with no check of bounds: run_sum(a, i, b, j) is their sum, and run_search(a, i, b, j, limit)
 # counts their running sums that are at most `limit`.

@@ -6,7 +6,7 @@ from hypothesis import given
 from numpy.testing import assert_allclose, assert_array_equal
 
 from forests import enumerate_joint, problems, random_forest, random_transitions, seeds
-from hdphmt_core import CompiledPropagator, Forest, InputError, Lookup, simulate_states
+from hdphmt_core import CompiledPropagator, Forest, InputError, Linear, Lookup, simulate_states
 from hdphmt_reference.belief_propagation import Trees
 
 
@@ -119,6 +119,26 @@ def test_max_product_equals_reference(problem):
     assert_array_equal(found, reference(*problem).most_likely()[schedule.nodes])
 
 
+@pytest.mark.parametrize(("shape", "n_nodes"), [("quadtree", 2500), ("chain", 600), ("star", 300)])
+@pytest.mark.parametrize("n_states", [7, 128])
+@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float64, 1e-9), (np.float32, 1e-4)])
+def test_linear_evidence_equals_the_reference(shape, n_nodes, n_states, dtype, tolerance):
+    rng = np.random.default_rng(n_states)
+    forest = random_forest(shape, n_nodes, rng)
+    transitions, (schedule,) = random_transitions(forest, n_states, 1.0, rng), forest.schedules
+    features, coefficients = (
+        rng.standard_normal(size).astype(dtype) for size in ((len(forest), 5), (5, n_states))
+    )
+    slow, nodes = reference(forest, transitions, features @ coefficients), schedule.nodes
+    fast, linear = CompiledPropagator(transitions), Linear(features[nodes], coefficients)
+    found = fast.marginals(schedule, linear)
+    assert_allclose(found.probabilities, slow.marginals_and_counts()[0][nodes], atol=tolerance)
+    assert_allclose(fast.log_likelihood(schedule, linear), slow.log_likelihood(), tolerance)
+    uniforms = rng.random(len(forest))
+    same = fast.draw(schedule, linear, uniforms[nodes])[0] == slow.draw(uniforms)[nodes]
+    assert same.mean() > 1 - 100 * tolerance
+
+
 @given(problems(most_nodes=150, most_states=20), seeds)
 def test_looked_up_evidence_equals_the_expanded_table(problem, seed):
     forest, transitions, evidence = problem
@@ -154,6 +174,9 @@ def test_a_state_with_evidence_of_minus_infinity_is_impossible():
     [
         (np.full((2, 2), np.nan), "NaN"),
         (np.zeros((2, 3)), "shape"),
+        (Linear(np.zeros((3, 1)), np.zeros((1, 2))), "shape"),
+        (Linear(np.array([[0], [np.nan]]), np.ones((1, 2))), "NaN"),
+        (Linear(np.ones((2, 1)), np.array([[0, np.nan]])), "NaN"),
         (np.full((2, 2), -np.inf), "impossible"),
         (Lookup(np.zeros((3, 2)), np.array([0, 3])), "range"),
     ],

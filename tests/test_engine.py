@@ -70,7 +70,7 @@ def test_every_compiled_kernel_has_a_numpy_twin():
     ]
     members = [member for module in modules for member in vars(module).values()]
     sources = {m.__wrapped__ for m in members if hasattr(m, "__wrapped__") and hasattr(m, "kernel")}
-    assert {"count_tables", "reassign_nodes", "quadratic_form"} <= {s.__name__ for s in sources}
+    assert {"count_tables", "reassign_nodes", "quadratic_features"} <= {s.__name__ for s in sources}
     twins = map(resolve(Backend, "reference").twin, sources)
     assert {twin.__module__.partition(".")[0] for twin in twins} == {"hdphmt_reference"}
 

@@ -25,13 +25,13 @@ PUBLIC = {
         Array Backend Batch CompiledPredictive CompiledPropagator ConfigError ConjugateEmission
         Counts Dataset DifferentiableEmission Draw Emission Estimate Evidence FeatureTransform
         Fit Forest Franchise Head IncompleteEmission Inference InputError InvertibleTransform
-        LogPredictive Lookup Marginals NoiseModel NoisyEmission NoisyPicture Observed Parameters
-        PluginError Problem Propagator Rng Sampler Scene Schedule Stage Task Topology
+        Linear LogPredictive Lookup Marginals NoiseModel NoisyEmission NoisyPicture Observed
+        Parameters PluginError Problem Propagator Rng Sampler Scene Schedule Stage Task Topology
         Transitions TreeModel Update WordTransform build compiled compiled_with_callbacks
-        count_transitions describe distribute fitted hookimpl jit load_model parallel_map
-        positive progress propagator require resolve run_chains sample_concentration
-        sample_dirichlet sample_tables sample_trees save_model simulate_states split_levels
-        storable unknown within word_start
+        count_transitions describe distribute fitted hookimpl jit load_model parallel_map positive
+        progress propagator require resolve run_chains sample_concentration sample_dirichlet
+        sample_tables sample_trees save_model simulate_states split_levels storable unknown within
+        word_start
     """,
 }
 

@@ -26,8 +26,28 @@ class Lookup:
         return np.asarray(self.table[self.index], dtype)
 
 
+@attrs.frozen(eq=False)
+class Linear:
+    """Log evidence `features @ coefficients`, left unmultiplied: they are (n, F) and (F, K).
+
+    The product is then made a few rows at a time, and used while it is still in cache.
+    """
+
+    features: Array
+    coefficients: Array
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.asarray(self.features @ self.coefficients, dtype)
+
+    def is_surely_finite(self) -> bool:
+        """By a bound that is much quicker than the product, and holds in single precision."""
+        largest = np.maximum(self.features.max(), -self.features.min())
+        bound = float(largest) * float(np.abs(self.coefficients).sum(axis=0).max())
+        return bound < float(np.finfo(np.float32).max) / 4
+
+
 # log p(value | state) for the nodes of a schedule, in its order: (n, K).
-Evidence: TypeAlias = Array | Lookup
+Evidence: TypeAlias = Array | Lookup | Linear
 
 
 @attrs.frozen(eq=False)
@@ -64,14 +84,17 @@ class Propagator(ABC):
 
     def check(self, schedule: Schedule, evidence: Evidence) -> None:
         """Refuse what would send a kernel out of bounds, or poison its sums."""
-        table = evidence.table if isinstance(evidence, Lookup) else evidence
-        rows = evidence.index if isinstance(evidence, Lookup) else evidence
         wanted = len(schedule.nodes), self.transitions.n_states
-        if (len(rows), *table.shape[1:]) != wanted:
-            raise InputError(f"the evidence has shape {np.shape(evidence)}, not {wanted}.")
-        if isinstance(evidence, Lookup) and not 0 <= rows.min() <= rows.max() < len(table):
-            raise InputError(f"a value is outside the model's range of 0 to {len(table) - 1}.")
-        if not table.max() < np.inf:
+        if (shape := _shape(evidence)) != wanted:
+            raise InputError(f"the evidence has shape {shape}, not {wanted}.")
+        if isinstance(evidence, Lookup):
+            index, evidence = evidence.index, evidence.table
+            if not 0 <= index.min() <= index.max() < len(evidence):
+                raise InputError(
+                    f"a value is outside the model's range of 0 to {len(evidence) - 1}."
+                )
+        is_safe = isinstance(evidence, Linear) and evidence.is_surely_finite()
+        if not is_safe and not np.asarray(evidence).max() < np.inf:
             raise InputError("the emission's log-likelihood is NaN or infinite for some value.")
         n_roots = np.count_nonzero(schedule.parent < 0)
         for labels, known in (
@@ -83,3 +106,11 @@ class Propagator(ABC):
                     f"the forest has the label or direction {labels.max()}, "
                     f"but the model was learned with only {len(known)}."
                 )
+
+
+def _shape(evidence: Evidence) -> tuple[int, ...]:
+    if isinstance(evidence, Lookup):
+        return len(evidence.index), *evidence.table.shape[1:]
+    if isinstance(evidence, Linear):
+        return len(evidence.features), *evidence.coefficients.shape[1:]
+    return np.shape(evidence)

@@ -1,16 +1,15 @@
-"""A zero-mean Gaussian's statistics, and its log density as a linear function of them."""
+"""A zero-mean Gaussian's statistics, in which its log density is linear."""
 
 import numpy as np
 
 from hdphmt_reference import Array
 
 
-def quadratic_form(values: Array, coefficients: Array) -> Array:
-    """[1, upper triangle of x x'] times `coefficients`, for each row x of `values`."""
+def quadratic_features(values: Array) -> Array:
+    """[1, upper triangle of x x'] for each row x of `values`."""
     rows, columns = np.triu_indices(values.shape[1])
-    features = np.column_stack([np.ones(len(values)), values[:, rows] * values[:, columns]])
-    product: Array = features @ coefficients
-    return product.astype(values.dtype)
+    ones = np.ones(len(values), values.dtype)
+    return np.column_stack([ones, values[:, rows] * values[:, columns]])
 
 
 def outer_sums(values: Array, states: Array, n_states: int) -> Array:

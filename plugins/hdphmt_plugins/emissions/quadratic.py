@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from hdphmt_core import Array, compiled
+from hdphmt_core import Array, Evidence, Linear, compiled
 from hdphmt_plugins.emissions.wishart import pack
 
 # Rows whose features are held at once, so that they are still in cache for the product.
@@ -19,26 +19,27 @@ def as_floats(values: Array) -> Array:
 
 
 @compiled
+def quadratic_features(values: Array) -> Array:
+    """(n, features) of `values` (n, D)."""
+    n_values, dimension = values.shape
+    features = np.empty((n_values, 1 + dimension * (dimension + 1) // 2), values.dtype)
+    for row in range(n_values):
+        features[row, 0] = 1
+        at = np.uint64(1)
+        for first in range(dimension):
+            factor = values[row, first]
+            for second in range(np.uint64(first), np.uint64(dimension)):
+                features[row, at] = factor * values[row, second]
+                at += np.uint64(1)
+    return features
+
+
 def quadratic_form(values: Array, coefficients: Array) -> Array:
     """The features of `values` (n, D) times `coefficients` (features, K)."""
-    n_values, dimension = values.shape
-    product = np.empty((n_values, coefficients.shape[1]), values.dtype)
-    for start in range(0, n_values, ROWS):
-        n_rows = min(ROWS, n_values - start)
-        # Feature by feature, so that the long loops run along memory and vectorise.
-        columns = np.empty((dimension, n_rows), values.dtype)
-        for row in range(n_rows):
-            for first in range(dimension):
-                columns[first, row] = values[start + row, first]
-        features = np.empty((len(coefficients), n_rows), values.dtype)
-        features[0] = 1
-        feature = 1
-        for first in range(dimension):
-            for second in range(first, dimension):
-                for row in range(n_rows):
-                    features[feature, row] = columns[first, row] * columns[second, row]
-                feature += 1
-        np.dot(features.T, coefficients, product[start : start + n_rows])
+    product = np.empty((len(values), coefficients.shape[1]), values.dtype)
+    for start in range(0, len(values), ROWS):
+        rows = slice(start, start + ROWS)
+        np.matmul(quadratic_features(values[rows]), coefficients, out=product[rows])
     return product
 
 
@@ -65,15 +66,18 @@ def outer_sums(values: Array, states: Array, n_states: int) -> Array:
     return sums
 
 
-def log_density(covariance: Array) -> Callable[[Array], Array]:
+def log_density(covariance: Array) -> Callable[[Array], Evidence]:
     """A function from values (n, D) to log N(value; 0, covariance[k]), (n, K)."""
     dimension = covariance.shape[-1]
     constant = -0.5 * (np.linalg.slogdet(covariance)[1] + dimension * np.log(2 * np.pi))
     weights = -pack(np.linalg.inv(covariance) * (1 - np.eye(dimension) / 2))
     coefficients = np.ascontiguousarray(np.vstack([constant, weights.T]))
 
-    def evaluate(values: Array) -> Array:
+    def evaluate(values: Array) -> Evidence:
         values = as_floats(values)
-        return quadratic_form(values, coefficients.astype(values.dtype, copy=False))
+        factors = coefficients.astype(values.dtype, copy=False)
+        if len(factors) < len(covariance):  # the features take less memory than their product
+            return Linear(quadratic_features(values), factors)
+        return quadratic_form(values, factors)
 
     return evaluate

@@ -10,6 +10,7 @@ from hdphmt_core import (
     Array,
     CompiledPredictive,
     ConfigError,
+    Evidence,
     InputError,
     LogPredictive,
     NoisyEmission,
@@ -64,9 +65,9 @@ class ZeroMeanGaussian(NoisyEmission, CompiledPredictive):
         return {"covariance": spread_covariances(values, n_states, least, rng)}
 
     def log_likelihood(self, parameters: Parameters, values: Array) -> Array:
-        return self.evidence(parameters)(values)
+        return np.asarray(self.evidence(parameters)(values))
 
-    def evidence(self, parameters: Parameters) -> Callable[[Array], Array]:
+    def evidence(self, parameters: Parameters) -> Callable[[Array], Evidence]:
         return log_density(parameters["covariance"])
 
     def simulate(self, parameters: Parameters, states: Array, rng: Rng) -> Array:
@@ -108,7 +109,8 @@ class ZeroMeanGaussian(NoisyEmission, CompiledPredictive):
         return student.student_update, student.student_log_predictive
 
     def noisy_evidence(self, parameters: Parameters, noise: Array) -> Callable[[Array], Array]:
-        return log_density(parameters["covariance"] + noise)
+        evidence = log_density(parameters["covariance"] + noise)
+        return lambda values: np.asarray(evidence(values))
 
     def sample_clean_statistics(
         self, parameters: Parameters, noisy_statistics: Array, noise: Array, rng: Rng
