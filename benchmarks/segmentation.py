@@ -44,6 +44,15 @@ def recovery(_: Path) -> None:
         )
 
 
+def regimes(_: Path) -> None:
+    """Ten oscillating regimes in 12 columns, which the model does not describe."""
+    for seed in range(5):
+        values, truth, lengths = simulated_states.regimes(np.random.default_rng(seed), 12)
+        states = HDPHMT(random_state=seed).fit(values, lengths).predict(values, lengths)
+        found = f"{count_states(states)} states of {count_states(truth)}"
+        print(f"seed {seed}: {found}, ARI {adjusted_rand_score(truth, states):.2f}")
+
+
 def mocap(data: Path) -> None:
     """Twelve labelled actions in six recordings, against hmmlearn told their number."""
     from hmmlearn.hmm import GaussianHMM
@@ -97,7 +106,9 @@ def speed(_: Path) -> None:
 
 
 if __name__ == "__main__":
-    measures = {measure.__name__: measure for measure in (recovery, mocap, lineages, speed)}
+    measures = {
+        measure.__name__: measure for measure in (recovery, regimes, mocap, lineages, speed)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("measure", choices=measures)
     parser.add_argument("data", type=Path, nargs="?", default=Path("data"), help="the data folder")
