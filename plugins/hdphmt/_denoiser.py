@@ -61,7 +61,7 @@ class Denoiser:
             clean_images = [clean_images]
         pictures: list[Array] = []
         for image in clean_images:
-            planes = _as_planes(_checked(image, self.channel_axis), self.channel_axis)
+            planes = _as_planes(*_checked(image, self.channel_axis))
             for index in np.ndindex(planes.shape[:-3]):
                 plane = planes[index].astype(np.float32)
                 pictures.extend(filled(plane, ~np.isfinite(plane)))
@@ -143,8 +143,8 @@ class Denoiser:
     ) -> tuple[Array, Array | None, NoiseModel]:
         model = self._noise_model(sigma, noise)
         check_data_range(data_range)
-        array = _checked(noisy, self.channel_axis)
-        planes = _as_planes(array, self.channel_axis)
+        array, channel_axis = _checked(noisy, self.channel_axis)
+        planes = _as_planes(array, channel_axis)
         *stack_shape, channels, height, width = planes.shape
         places = list(np.ndindex(*stack_shape))
         stack = Stack(lambda index: planes[places[index]], len(places), (channels, height, width))
@@ -163,7 +163,7 @@ class Denoiser:
                 for place, plane in zip(places, results, strict=True):
                     for output, part in zip(outputs, (plane.mean, plane.std), strict=False):
                         output[place] = part
-        mean, *std = (_from_planes(output, array, self.channel_axis) for output in outputs)
+        mean, *std = (_from_planes(output, channel_axis) for output in outputs)
         return mean, std[0] if std else None, restorer.noise
 
 
@@ -192,7 +192,8 @@ def check_data_range(data_range: float | None) -> None:
         raise InputError(f"data_range must be a number above 0, not {data_range!r}.")
 
 
-def _checked(image: ArrayLike, channel_axis: int | None) -> Array:
+def _checked(image: ArrayLike, channel_axis: int | None) -> tuple[Array, int | None]:
+    """The array, and its channel axis."""
     if isinstance(image, str | os.PathLike):
         raise InputError(
             f"expected an array, not the name {image!r}. `hdphmt denoise` takes files."
@@ -215,6 +216,8 @@ def _checked(image: ArrayLike, channel_axis: int | None) -> Array:
                 f"an array of shape {array.shape} looks like colour. Give channel_axis=-1 if it "
                 "is. If its planes are that narrow, give array[None] with channel_axis=0."
             )
+        if array.ndim >= 3 and array.shape[-1] == 1:
+            channel_axis = -1  # a grey picture's channel, never the width of a stack
     elif (
         not isinstance(channel_axis, Integral)
         or not -array.ndim <= channel_axis < array.ndim
@@ -224,20 +227,13 @@ def _checked(image: ArrayLike, channel_axis: int | None) -> Array:
             f"channel_axis={channel_axis!r} does not fit an array of shape {array.shape}. "
             "A grey picture takes channel_axis=None."
         )
-    return array
-
-
-def _colour_axis(array: Array, channel_axis: int | None) -> int | None:
-    """A last axis of one is a grey picture's channel, never the width of a stack."""
-    return -1 if channel_axis is None and array.ndim >= 3 and array.shape[-1] == 1 else channel_axis
+    return array, channel_axis
 
 
 def _as_planes(array: Array, channel_axis: int | None) -> Array:
     """A view of shape (..., C, H, W)."""
-    axis = _colour_axis(array, channel_axis)
-    return array[..., None, :, :] if axis is None else np.moveaxis(array, axis, -3)
+    return array[..., None, :, :] if channel_axis is None else np.moveaxis(array, channel_axis, -3)
 
 
-def _from_planes(planes: Array, like: Array, channel_axis: int | None) -> Array:
-    axis = _colour_axis(like, channel_axis)
-    return planes[..., 0, :, :] if axis is None else np.moveaxis(planes, -3, axis)
+def _from_planes(planes: Array, channel_axis: int | None) -> Array:
+    return planes[..., 0, :, :] if channel_axis is None else np.moveaxis(planes, -3, channel_axis)
