@@ -18,15 +18,27 @@ from hdphmt_core.hdp import (
 from hdphmt_core.hooks import hookimpl
 from hdphmt_core.inference import Inference, simulate_states
 from hdphmt_core.interfaces.backend import Backend
+from hdphmt_core.interfaces.columns import CensoredEmission, ContinuousEmission
 from hdphmt_core.interfaces.emission import ConjugateEmission, Emission, NoisyEmission
 from hdphmt_core.interfaces.features import FeatureTransform, InvertibleTransform
+from hdphmt_core.interfaces.format import Format, Series
+from hdphmt_core.interfaces.gaussian import WienerEmission
 from hdphmt_core.interfaces.head import DifferentiableEmission, Head, Scene, WordTransform
 from hdphmt_core.interfaces.missing import IncompleteEmission
-from hdphmt_core.interfaces.noise import NoiseModel
+from hdphmt_core.interfaces.noise import NoiseModel, NoiseSample
+from hdphmt_core.interfaces.operator import Operator
 from hdphmt_core.interfaces.predictive import CompiledPredictive, LogPredictive, Update
 from hdphmt_core.interfaces.propagator import Evidence, Linear, Lookup, Marginals, Propagator
 from hdphmt_core.interfaces.sampler import Problem, Sampler
-from hdphmt_core.interfaces.stage import Estimate, NoisyPicture, Stage, TreeModel
+from hdphmt_core.interfaces.stage import (
+    Estimate,
+    Inner,
+    NoisyBlock,
+    NoisyPicture,
+    Pass,
+    Stage,
+    TreeModel,
+)
 from hdphmt_core.interfaces.task import Task
 from hdphmt_core.interfaces.topology import Topology, split_levels
 from hdphmt_core.kernels import compiled, compiled_with_callbacks, propagator
@@ -41,10 +53,12 @@ __all__ = [
     "Array",
     "Backend",
     "Batch",
+    "CensoredEmission",
     "CompiledPredictive",
     "CompiledPropagator",
     "ConfigError",
     "ConjugateEmission",
+    "ContinuousEmission",
     "Counts",
     "Dataset",
     "DifferentiableEmission",
@@ -55,10 +69,12 @@ __all__ = [
     "FeatureTransform",
     "Fit",
     "Forest",
+    "Format",
     "Franchise",
     "Head",
     "IncompleteEmission",
     "Inference",
+    "Inner",
     "InputError",
     "InvertibleTransform",
     "Linear",
@@ -66,10 +82,14 @@ __all__ = [
     "Lookup",
     "Marginals",
     "NoiseModel",
+    "NoiseSample",
+    "NoisyBlock",
     "NoisyEmission",
     "NoisyPicture",
     "Observed",
+    "Operator",
     "Parameters",
+    "Pass",
     "PluginError",
     "Problem",
     "Propagator",
@@ -77,12 +97,14 @@ __all__ = [
     "Sampler",
     "Scene",
     "Schedule",
+    "Series",
     "Stage",
     "Task",
     "Topology",
     "Transitions",
     "TreeModel",
     "Update",
+    "WienerEmission",
     "WordTransform",
     "build",
     "compiled",

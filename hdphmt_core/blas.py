@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
-from threadpoolctl import ThreadpoolController
+from threadpoolctl import OpenBLASController, ThreadpoolController
 
 from hdphmt_core.arrays import Array
 
@@ -18,7 +18,7 @@ CACHE_LINE = 64
 # OpenBLAS's AVX-512 kernels do a product of up to a million multiplications without packing its
 # factors. That is a third faster if their rows start on cache lines, and far slower if not.
 _UNPACKED_ARCHITECTURES = ("SkylakeX", "Cooperlake", "SapphireRapids")
-_MOST_UNPACKED = 10**6
+_MAX_UNPACKED = 10**6
 _UNPACKED_ROWS = range(24, 257, 12)
 
 
@@ -41,7 +41,7 @@ def product_rows(side: int, dtype: np.dtype[Any]) -> int | None:
     found = {library.get("architecture") for library in _controller().info()}
     if side * dtype.itemsize % CACHE_LINE or found.isdisjoint(_UNPACKED_ARCHITECTURES):
         return None
-    return max((rows for rows in _UNPACKED_ROWS if rows * side**2 <= _MOST_UNPACKED), default=None)
+    return max((rows for rows in _UNPACKED_ROWS if rows * side**2 <= _MAX_UNPACKED), default=None)
 
 
 @cache
@@ -51,12 +51,35 @@ def _controller() -> ThreadpoolController:
     return ThreadpoolController()
 
 
+@cache
+def _libraries(per_thread: bool) -> list[Any]:
+    """The BLAS libraries whose limit binds only the thread that sets it, or else the others."""
+
+    def is_per_thread(library: Any) -> bool:
+        uses_openmp = getattr(library, "threading_layer", "") == "openmp" and os.name == "posix"
+        return library.internal_api == "mkl" or (library.internal_api == "openblas" and uses_openmp)
+
+    found = _controller().select(user_api="blas").lib_controllers
+    return [library for library in found if is_per_thread(library) == per_thread]
+
+
+def _set_threads(counts: list[tuple[Any, int]]) -> list[tuple[Any, int]]:
+    """Set each library's number of threads, and return the numbers that they had."""
+    before = [(library, library.num_threads) for library, _ in counts]
+    for library, count in counts:
+        library.set_num_threads(count)
+        # Else threadpoolctl, from 3.8, ignores all other threads, the last holder among them.
+        if hasattr(OpenBLASController, "clear_controlling_thread"):
+            OpenBLASController.clear_controlling_thread()
+    return before
+
+
 class _SerialBlas:
-    """Holds the BLAS to one thread. The limit is process-wide, so its holders are counted."""
+    """Holds the BLAS to one thread. Where the limit is process-wide, its holders are counted."""
 
     def __init__(self) -> None:
         self.holders = 0
-        self.limit: Any = None
+        self.before: list[tuple[Any, int]] = []
         self.renew_lock()
 
     def renew_lock(self) -> None:
@@ -65,16 +88,18 @@ class _SerialBlas:
     @contextmanager
     def held(self) -> Iterator[None]:
         with self.lock:
+            own = _set_threads([(library, 1) for library in _libraries(per_thread=True)])
             if self.holders == 0:
-                self.limit = _controller().limit(limits=1, user_api="blas")
+                self.before = _set_threads(
+                    [(library, 1) for library in _libraries(per_thread=False)]
+                )
             self.holders += 1
         try:
             yield
         finally:
             with self.lock:
                 self.holders -= 1
-                if self.holders == 0:
-                    self.limit.restore_original_limits()
+                _set_threads(own if self.holders else own + self.before)
 
 
 serial_blas = _SerialBlas()

@@ -35,6 +35,22 @@ def run_chains(sampler: Sampler, problem: Problem, rng: Rng, start: Draw | None 
 
     Each sweep's random stream depends only on its chain and number, so a run resumed from the
     runtime's checkpoint folder ends exactly as one left alone.
+
+    Parameters
+    ----------
+    sampler : Sampler
+        With the length and number of the chains.
+    problem : Problem
+        What to learn from.
+    rng : numpy.random.Generator
+        The source of randomness.
+    start : Draw, optional
+        Where each chain starts.
+
+    Returns
+    -------
+    Fit
+        The kept draws and the trace.
     """
     sampler.check(problem.emission, noisy=problem.data.noise is not None)
     seed = int(rng.integers(2**63))

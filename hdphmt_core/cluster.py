@@ -2,15 +2,22 @@
 
 import weakref
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from itertools import chain, islice
 from typing import Any
 
 from hdphmt_core.errors import InputError
+from hdphmt_core.plugin_files import plugin_files
 
 CONNECT_SECONDS = 10
 
 
 def _same(item: Any) -> Any:
     return item
+
+
+def _map_chunk(function: "_Parcel", items: "_Parcel") -> list[Any]:
+    return list(map(function.content, items.content))
 
 
 class Cluster:
@@ -58,18 +65,33 @@ class Cluster:
         return [self.client.submit(_Parcel.call, shared, item, pure=False) for item in sent]
 
     def map(self, function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
-        futures = self.submit(function, items)[::-1]
-        while futures:
-            yield futures.pop().result()
+        yield from _results(self.submit(function, items))
+
+    def map_chunks(
+        self, function: Callable[[Any], Any], items: Iterable[Any], size: int
+    ) -> Iterator[Any]:
+        """`map`, with `size` items to a task."""
+        shared, remaining = self._send(function), iter(items)
+        submit = partial(self.client.submit, _map_chunk, shared, pure=False)
+        futures = [submit(_Parcel(chunk)) for chunk in iter(lambda: [*islice(remaining, size)], [])]
+        return chain.from_iterable(_results(futures))
 
     def _send(self, item: Any) -> Any:
         return self.client.submit(_same, _Parcel(item), pure=False)
+
+
+def _results(futures: list[Any]) -> Iterator[Any]:
+    """In order. Each future is let go, so that its worker can forget the result."""
+    futures.reverse()
+    while futures:
+        yield futures.pop().result()
 
 
 class _Parcel:
     """Keeps dask from searching an argument's lists and tuples for tasks of its own."""
 
     def __init__(self, content: Any) -> None:
+        self.plugins = plugin_files()  # first, so that they are unpickled before the content
         self.content = content
 
     def call(self, argument: "_Parcel") -> Any:

@@ -2,24 +2,43 @@
 
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 import numba
 from numba.core import event
 
+from hdphmt_core.kernel_cache import KernelCache
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # All of fastmath but "ninf": evidence of minus infinity is legal. NaN is refused before a kernel.
-_FASTMATH = {"nnan", "nsz", "arcp", "contract", "reassoc"}
+_FASTMATH = ("nnan", "nsz", "arcp", "contract", "reassoc")
 
 
 def jit(function: Function, signature: Any = None) -> Function:
-    """Compile a serial function that releases the GIL. It may assume that no value is NaN."""
-    options = {"nogil": True, "fastmath": _FASTMATH, "error_model": "numpy"}
-    try:
-        dispatcher = numba.njit(signature, cache=True, **options)(function)
-    except RuntimeError:  # numba found nowhere to write its cache
-        dispatcher = numba.njit(signature, **options)(function)
+    """Compile a serial function that releases the GIL. It may assume that no value is NaN.
+
+    Parameters
+    ----------
+    function : callable
+        Of arrays and numbers.
+    signature : numba signature, optional
+        With one, it is compiled at once and for those types alone.
+
+    Returns
+    -------
+    callable
+        A cached numba function.
+    """
+    dispatcher = numba.njit(nogil=True, fastmath=set(_FASTMATH), error_model="numpy")(function)
+    if dispatcher is function:  # NUMBA_DISABLE_JIT
+        return function
+    with suppress(RuntimeError):  # numba found nowhere to write its cache
+        dispatcher._cache = KernelCache(function, " ".join(_FASTMATH))
+    if signature is not None:
+        dispatcher.compile(signature)
+        dispatcher.disable_compile()
     return cast(Function, dispatcher)
 
 

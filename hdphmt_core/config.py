@@ -16,7 +16,7 @@ from hdphmt_core.registry import registry
 
 Built = TypeVar("Built")
 
-MOST_CONFIG_BYTES = 10**6
+MAX_CONFIG_BYTES = 10**6
 _SCALARS: dict[type, tuple[type, str]] = {
     bool: (bool, "true or false"),
     int: (Integral, "a whole number"),
@@ -35,8 +35,8 @@ class _KeyedError(ConfigError):
 
 def read_toml(path: Path) -> dict[str, Any]:
     try:
-        if path.stat().st_size > MOST_CONFIG_BYTES:
-            raise ConfigError(f"{path} is over {MOST_CONFIG_BYTES:,} bytes, so it is no config.")
+        if path.stat().st_size > MAX_CONFIG_BYTES:
+            raise ConfigError(f"{path} is over {MAX_CONFIG_BYTES:,} bytes, so it is no config.")
         return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise ConfigError(f"cannot read {path}: {error.strerror}.") from error
@@ -83,9 +83,27 @@ def _merged(old: Any, new: Any, key: str) -> Any:
 
 
 def build(wanted: Callable[..., Built], table: Any, folder: Path = Path()) -> Built:
-    """Construct an attrs class, or the part of an interface that `table["name"]` names.
+    """Construct a record or a part from a config's table.
 
-    Relative paths among the settings are taken from `folder`.
+    Parameters
+    ----------
+    wanted : type
+        An attrs class, or an interface whose part ``table["name"]`` names.
+    table : mapping
+        The settings.
+    folder : path
+        Where relative paths start.
+
+    Returns
+    -------
+    object
+        An instance of `wanted`.
+
+    Examples
+    --------
+    >>> from hdphmt_core import Sampler
+    >>> build(Sampler, {"name": "blocked", "sweeps": 7}).sweeps
+    7
     """
     converter = cattrs.Converter(detailed_validation=False)
     for scalar in _SCALARS:
@@ -106,7 +124,18 @@ def build(wanted: Callable[..., Built], table: Any, folder: Path = Path()) -> Bu
 
 
 def describe(record: Any) -> Any:
-    """The reverse of `build`: every setting of a part, as TOML's and JSON's types."""
+    """The reverse of `build`: every setting of a part, as TOML's and JSON's types.
+
+    Parameters
+    ----------
+    record : object
+        A part or a record.
+
+    Returns
+    -------
+    dict
+        Its table.
+    """
     if attrs.has(type(record)):
         settings = {key: describe(getattr(record, key)) for key in setting_fields(type(record))}
         return {"name": record.name, **settings} if isinstance(record, Part) else settings

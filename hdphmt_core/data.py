@@ -22,7 +22,17 @@ SHARE_BATCHES = 8
 
 @attrs.frozen(eq=False)
 class Observed:
-    """A forest with `values` (N, D), and each node's `group` (N,): its level, or kind of noise."""
+    """A forest with a value at each node.
+
+    Parameters
+    ----------
+    forest : Forest
+        Of N nodes.
+    values : ndarray of shape (N, D)
+        What they emit.
+    group : ndarray of shape (N,), optional
+        Each node's level, or kind of noise.
+    """
 
     forest: Forest
     values: Array
@@ -50,7 +60,17 @@ class Observed:
 
 @attrs.frozen(eq=False)
 class Batch:
-    """Some whole trees of `observed`. `index` numbers it in its dataset, and seeds its draws."""
+    """Some whole trees of a dataset.
+
+    Parameters
+    ----------
+    index : int
+        Numbers it in its dataset, and seeds its draws.
+    observed : Observed
+        The forest and values that it is part of.
+    schedule : Schedule
+        Its nodes, in the order of the messages.
+    """
 
     index: int
     observed: Observed
@@ -94,8 +114,12 @@ class _DetachedBatch(Batch):
 class Dataset:
     """Forests that share a model.
 
-    `noise` (groups, D, D) is the covariance of the Gaussian noise on each group's values, or None
-    when they are clean.
+    Parameters
+    ----------
+    observed : sequence of Observed
+        The forests and their values.
+    noise : ndarray of shape (groups, D, D), optional
+        The covariance of the Gaussian noise on each group's values, if they are not clean.
     """
 
     def __init__(self, observed: Iterable[Observed], noise: Array | None = None) -> None:

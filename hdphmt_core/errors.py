@@ -25,7 +25,22 @@ class PluginError(Error):
 
 
 def unknown(what: str, name: object, choices: Iterable[str]) -> str:
-    """Word the refusal of `name`, with the nearest valid choice."""
+    """Word the refusal of `name`, with the nearest valid choice.
+
+    Parameters
+    ----------
+    what : str
+        The kind of thing, such as "column".
+    name : str
+        What was asked for.
+    choices : iterable of str
+        What there is.
+
+    Returns
+    -------
+    str
+        A sentence for an error.
+    """
     valid = sorted(choices)
     nearest = get_close_matches(str(name), valid, n=1, cutoff=0.5)
     hint = f" Did you mean {nearest[0]!r}?" if nearest else ""

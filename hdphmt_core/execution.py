@@ -1,7 +1,9 @@
 """How the work is carried out, never what it gives: back end, threads, workers and so on."""
 
+import logging
 import os
 import sys
+import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -10,10 +12,12 @@ from contextvars import ContextVar, copy_context
 from functools import cache, partial
 from itertools import chain, islice
 from numbers import Integral
+from operator import length_hint
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import attrs
+import numpy as np
 from tqdm import tqdm
 
 from hdphmt_core.blas import serial_blas
@@ -25,13 +29,17 @@ if TYPE_CHECKING:
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+Report = Callable[[str, int, int], None]
+
+# Between the lines of progress that a log file gets.
+LOG_SECONDS = 30.0
 
 
 @attrs.frozen
 class Runtime:
     backend: "Backend | str" = "numba"
     threads: int | None = None
-    progress: bool = False
+    progress: bool | Report = False
     checkpoints: Path | None = None
     cluster: "Cluster | None" = None
 
@@ -49,15 +57,37 @@ def runtime(
     *,
     backend: "Backend | str | None" = None,
     n_jobs: int | None = None,
-    progress: bool | None = None,
+    progress: bool | Report | None = None,
     checkpoints: str | os.PathLike[str] | None = None,
     scheduler: str | None = None,
 ) -> Iterator[None]:
     """Set how the calls inside the block run. None keeps the surrounding choice.
 
-    `n_jobs` counts threads; -1 is all cores. `checkpoints` is a folder where chains save their
-    state, and from which they resume. `scheduler` is the address of a dask scheduler, over whose
-    workers training is spread.
+    Parameters
+    ----------
+    backend : str, optional
+        "numba", or the slow NumPy "reference".
+    n_jobs : int, optional
+        Threads; -1 is all cores.
+    progress : bool or callable, optional
+        Whether to report on standard error. A function is called instead, with a loop's
+        description, the items done and their total (0 if unknown). What it raises stops the work.
+    checkpoints : path, optional
+        A folder where chains save their state, and from which they resume.
+    scheduler : str, optional
+        The address of a dask scheduler, over whose workers training is spread.
+
+    Yields
+    ------
+    None
+        Within the block.
+
+    Examples
+    --------
+    >>> import numpy as np, hdphmt
+    >>> with hdphmt.runtime(n_jobs=1):
+    ...     hdphmt.denoise(np.eye(32), 0.1, preset="fast").shape
+    (32, 32)
     """
     if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
         raise InputError(f"n_jobs must be a number of threads, or -1 for all; not {n_jobs!r}.")
@@ -90,34 +120,97 @@ class _Bar(tqdm):  # type: ignore[type-arg]
 
 
 def progress(items: Iterable[Item], description: str, total: int | None = None) -> Iterable[Item]:
-    """Show a bar on standard error while `items` are consumed, if the runtime asks for one."""
-    if not _current.get().progress:
+    """Report on standard error while `items` are consumed, if the runtime asks for it.
+
+    A terminal gets a bar, and a log file a line now and then.
+
+    Parameters
+    ----------
+    items : iterable
+        What is worked through.
+    description : str
+        A word for it.
+    total : int, optional
+        Their number, if they have no length.
+
+    Returns
+    -------
+    iterable
+        The same items.
+    """
+    wanted = _current.get().progress
+    if callable(wanted):
+        return _reported(items, description, total or length_hint(items), wanted)
+    if not wanted or logging.getLogger("hdphmt.progress").disabled:
         return items
+    if not sys.stderr.isatty():
+        return _logged(items, description, total or length_hint(items))
     # The delay keeps quick loops, which are most, from flashing a bar.
-    seconds = 0.1 if sys.stderr.isatty() else 5.0  # a log file keeps every update
-    return _Bar(items, description, total, leave=False, delay=0.3, mininterval=seconds)
+    return _Bar(items, description, total, leave=False, delay=0.3)
+
+
+def _reported(
+    items: Iterable[Item], description: str, total: int, report: Report
+) -> Iterator[Item]:
+    report(description, 0, total)
+    for done, item in enumerate(items, 1):
+        yield item
+        report(description, done, total)
+
+
+def _logged(items: Iterable[Item], description: str, total: int) -> Iterator[Item]:
+    start = last = time.monotonic()
+    form = "{desc}: {n} of {total}, about {remaining} left" if total else "{desc}: {n} so far"
+    for done, item in enumerate(items, 1):
+        yield item
+        if (now := time.monotonic()) - last >= LOG_SECONDS:
+            line = tqdm.format_meter(done, total, now - start, prefix=description, bar_format=form)
+            print(line, file=sys.stderr, flush=True)
+            last = now
 
 
 def parallel_map(
-    function: Callable[[Item], Result], items: Iterable[Item]
+    function: Callable[[Item], Result], items: Iterable[Item], *, at_once: int | None = None
 ) -> Generator[Result, None, None]:
     """Apply `function` on the runtime's threads, and yield the results in order.
 
-    Only a few results are held at once. A map inside a map runs serially.
+    Only a few results are held at once. A map inside a map runs serially, unless `at_once` is set.
+
+    Parameters
+    ----------
+    function : callable
+        Of one item.
+    items : iterable
+        What to map over.
+    at_once : int, optional
+        For items that take much memory: how many run at a time. They share the threads out.
+
+    Yields
+    ------
+    object
+        Each result.
+
+    Examples
+    --------
+    >>> list(parallel_map(abs, [-1, 2]))
+    [1, 2]
     """
-    threads = thread_count()
+    _keep_freed_memory()
+    allowed = thread_count()
+    threads = min(allowed, at_once or allowed)
     remaining = iter(items)
     first = list(islice(remaining, 2))
     with serial_blas.held():
         if threads == 1 or len(first) < 2:
             yield from map(function, chain(first, remaining))
             return
+        inner = attrs.evolve(_current.get(), threads=allowed // threads, progress=False)
         # A pool per call costs 0.1 ms, and leaves no threads for a fork to lose.
         pool = ThreadPoolExecutor(threads)
         pending: deque[Future[Result]] = deque()
         try:
             for item in chain(first, remaining):
-                pending.append(pool.submit(copy_context().run, _run_serially, function, item))
+                pending.append(pool.submit(copy_context().run, _run_within, inner, function, item))
                 if len(pending) > 2 * threads:
                     yield pending.popleft().result()
             while pending:
@@ -126,13 +219,33 @@ def parallel_map(
             pool.shutdown(cancel_futures=True)
 
 
-def distribute(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-    """Yield `function` of each item in order, for items that are each seconds of work or more.
+def distribute(
+    function: Callable[[Item], Result], items: Iterable[Item], chunk: int | None = None
+) -> Iterator[Result]:
+    """Map a function over items that are each seconds of work or more.
 
-    They go to the runtime's cluster if it has one. Otherwise they run here in turn, each on all
-    the threads.
+    They go to the runtime's cluster if it has one. Otherwise they run here in turn, each on all the
+    threads.
+
+    Parameters
+    ----------
+    function : callable
+        Of one item.
+    items : iterable
+        What to map over.
+    chunk : int, optional
+        For lighter items: they go to a worker so many at a time, or here to a thread each.
+
+    Returns
+    -------
+    iterator
+        The results, in order.
     """
     cluster = _current.get().cluster
+    if chunk and cluster:
+        return cluster.map_chunks(for_worker(function), items, chunk)
+    if chunk:
+        return parallel_map(function, items)
     return cluster.map(for_worker(function), items) if cluster else map(function, items)
 
 
@@ -156,9 +269,13 @@ def _run_within(settings: Runtime, function: Callable[[Item], Result], item: Ite
         _current.reset(token)
 
 
-def _run_serially(function: Callable[[Item], Result], item: Item) -> Result:
-    _current.set(attrs.evolve(_current.get(), threads=1, progress=False))
-    return function(item)
+@cache
+def _keep_freed_memory() -> None:
+    """glibc reuses blocks up to the size of the largest that was freed, to 32 MB (see mallopt).
+
+    Larger ones are paged in anew each time, which takes a third of a quick denoising.
+    """
+    np.empty(31 * 2**20, np.uint8)
 
 
 @cache

@@ -20,7 +20,20 @@ class Schedule:
     """A batch of whole trees, sorted into blocks whose messages are one matrix product.
 
     Parents come before children. A block's nodes share a depth and a label, and are all leaves or
-    all not. `nodes` (n,) are their rows in the forest, and `parent` (n,) indexes this order.
+    all not.
+
+    Parameters
+    ----------
+    nodes : ndarray of shape (n,)
+        Their rows in the forest.
+    parent : ndarray of shape (n,)
+        Indexes this order.
+    label, is_leaf : ndarray of shape (n,)
+        Of each node.
+    block_starts : ndarray
+        Where each block starts, and the last ends.
+    most_children : int
+        Of any one node.
     """
 
     nodes: Array
@@ -42,9 +55,19 @@ def _integers(values: ArrayLike) -> Array:
 
 @attrs.frozen(eq=False, slots=False)
 class Forest:
-    """`parent` (N,) holds each node's parent, or -1 for a root, with nodes in any order.
+    """Trees, chains or lone nodes, as integer arrays with the nodes in any order.
 
-    `label` (N,) picks a child's transition matrix, or a root's row of starting probabilities.
+    Parameters
+    ----------
+    parent : array_like of shape (N,)
+        Each node's parent, or -1 for a root.
+    label : array_like of shape (N,)
+        Picks a child's transition matrix, or a root's row of starting probabilities.
+
+    Examples
+    --------
+    >>> len(Forest([-1, 0, 0], [0, 0, 1]))
+    3
     """
 
     parent: Array = attrs.field(converter=_integers)

@@ -11,7 +11,20 @@ from hdphmt_core.records import PROBABILITY_FLOOR, Counts, Transitions
 
 
 def sample_dirichlet(concentrations: Array, rng: Rng) -> Array:
-    """Draw along the last axis, floored. In logs, since gamma draws of tiny shape underflow."""
+    """Draw along the last axis, floored. In logs, since gamma draws of tiny shape underflow.
+
+    Parameters
+    ----------
+    concentrations : ndarray of shape (..., K)
+        Above zero.
+    rng : numpy.random.Generator
+        The source of randomness.
+
+    Returns
+    -------
+    ndarray
+        Probabilities of the same shape.
+    """
     shape = np.maximum(concentrations, np.finfo(float).eps)
     logs = np.log(rng.standard_gamma(shape + 1)) - rng.standard_exponential(shape.shape) / shape
     weights = np.exp(logs - logs.max(axis=-1, keepdims=True))
@@ -22,7 +35,22 @@ def sample_dirichlet(concentrations: Array, rng: Rng) -> Array:
 def count_transitions(
     parent: Array, label: Array, states: Array, shape: tuple[int, int, int]
 ) -> tuple[Array, Array]:
-    """Root and child counts of `states` (n,). `shape` is (root labels, child labels, K)."""
+    """Count the roots' states, and the moves from parents to children.
+
+    Parameters
+    ----------
+    parent, label : ndarray of shape (n,)
+        As in `Forest`.
+    states : ndarray of shape (n,)
+        Of the nodes.
+    shape : tuple of int
+        The numbers of root labels, child labels and states.
+
+    Returns
+    -------
+    tuple of ndarray
+        The root and child counts, shaped as in `Transitions`.
+    """
     n_roots, n_children, n_states = shape
     counts = np.zeros((n_roots + n_children * n_states, n_states), np.int64)
     add_transitions(parent, label, states, n_roots, counts)
@@ -57,7 +85,20 @@ def count_tables(customers: Array, concentrations: Array, rng: Rng) -> Array:
 
 
 def sample_tables(customers: Array, concentrations: Array | float, rng: Rng) -> Array:
-    """`count_tables` on arrays that broadcast together. Fractional customers are rounded."""
+    """Draw the number of tables in Chinese restaurants (journal eq. 22).
+
+    Parameters
+    ----------
+    customers, concentrations : ndarray
+        They broadcast together. Fractional customers are rounded.
+    rng : numpy.random.Generator
+        The source of randomness.
+
+    Returns
+    -------
+    ndarray
+        The tables.
+    """
     spread = np.broadcast_to(concentrations, customers.shape).astype(np.float64).ravel()
     whole = np.rint(customers).astype(np.int64).ravel()
     return count_tables(whole, spread, rng).reshape(customers.shape)
@@ -69,6 +110,24 @@ def sample_concentration(
     """One auxiliary-variable update of the concentration that restaurants of `customers` share.
 
     The scheme is that of Teh, Jordan, Beal and Blei (2006), appendix A.
+
+    Parameters
+    ----------
+    current : float
+        The concentration.
+    customers : ndarray
+        In each restaurant.
+    n_tables : int
+        In all of them.
+    prior_mean : float
+        Of its gamma prior.
+    rng : numpy.random.Generator
+        The source of randomness.
+
+    Returns
+    -------
+    float
+        The new concentration.
     """
     sizes = customers[customers > 0]
     log_fractions = np.log(rng.beta(current + 1, sizes))
@@ -79,7 +138,15 @@ def sample_concentration(
 
 @attrs.frozen(eq=False)
 class Franchise:
-    """The top of the hierarchy: global `state_weights` (K,) and the two concentrations."""
+    """The top of the hierarchical Dirichlet process.
+
+    Parameters
+    ----------
+    state_weights : ndarray of shape (K,)
+        The global weights.
+    alpha, gamma : float
+        The concentrations.
+    """
 
     # A resampled concentration has a gamma prior of this shape, whose mean is the setting's value.
     PRIOR_SHAPE: ClassVar[float] = 2.0

@@ -7,8 +7,10 @@ import pluggy
 from hdphmt_core.interfaces.backend import Backend
 from hdphmt_core.interfaces.emission import Emission
 from hdphmt_core.interfaces.features import FeatureTransform
+from hdphmt_core.interfaces.format import Format
 from hdphmt_core.interfaces.head import Head
 from hdphmt_core.interfaces.noise import NoiseModel
+from hdphmt_core.interfaces.operator import Operator
 from hdphmt_core.interfaces.sampler import Sampler
 from hdphmt_core.interfaces.stage import Stage
 from hdphmt_core.interfaces.task import Task
@@ -26,7 +28,9 @@ INTERFACES: dict[str, type[Part]] = {
     "hdphmt_samplers": Sampler,
     "hdphmt_noise_models": NoiseModel,
     "hdphmt_stages": Stage,
+    "hdphmt_operators": Operator,
     "hdphmt_heads": Head,
+    "hdphmt_formats": Format,
     "hdphmt_tasks": Task,
     "hdphmt_backends": Backend,
 }
@@ -63,8 +67,18 @@ def hdphmt_stages() -> Iterable[type[Stage]] | None:
 
 
 @hookspec
+def hdphmt_operators() -> Iterable[type[Operator]] | None:
+    """Linear operators, such as blurs."""
+
+
+@hookspec
 def hdphmt_heads() -> Iterable[type[Head]] | None:
     """Heads of a categorizer."""
+
+
+@hookspec
+def hdphmt_formats() -> Iterable[type[Format]] | None:
+    """File formats."""
 
 
 @hookspec

@@ -36,7 +36,17 @@ def batch_evidence(
 
 
 class Inference:
-    """One draw, prepared once to answer for any number of batches with the same `noise`."""
+    """One draw, prepared once to answer for any number of batches.
+
+    Parameters
+    ----------
+    emission : Emission
+        The family, bound.
+    draw : Draw
+        Its parameters and the transitions.
+    noise : ndarray, optional
+        The batches' `Dataset.noise`.
+    """
 
     def __init__(self, emission: Emission, draw: Draw, noise: Array | None = None) -> None:
         self._evidence = batch_evidence(emission, draw.parameters, noise)
@@ -58,7 +68,22 @@ class Inference:
 
 
 def simulate_states(forest: Forest, transitions: Transitions, rng: Rng) -> Array:
-    """Draw the states (N,) of a forest that has no evidence."""
+    """Draw the states (N,) of a forest that has no evidence.
+
+    Parameters
+    ----------
+    forest : Forest
+        Of N nodes.
+    transitions : Transitions
+        The model's.
+    rng : numpy.random.Generator
+        The source of randomness.
+
+    Returns
+    -------
+    ndarray of shape (N,)
+        The states.
+    """
     nothing, prior = np.zeros((1, transitions.n_states)), propagator(transitions)
     uniforms = rng.random(len(forest))
 

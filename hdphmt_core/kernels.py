@@ -17,7 +17,18 @@ def current_backend() -> Backend:
 
 
 def propagator(transitions: Transitions) -> Propagator:
-    """Belief propagation under `transitions` on the runtime's back end. Keep it for all batches."""
+    """Belief propagation under `transitions` on the runtime's back end. Keep it for all batches.
+
+    Parameters
+    ----------
+    transitions : Transitions
+        The model's.
+
+    Returns
+    -------
+    Propagator
+        Ready for any batch.
+    """
     return current_backend().propagator(transitions)
 
 
@@ -25,6 +36,16 @@ def compiled(function: Function) -> Function:
     """Compile a kernel that Python calls. Those that only kernels call are decorated with `jit`.
 
     The reference back end runs its twin in `hdphmt_reference`, or else its source, uncompiled.
+
+    Parameters
+    ----------
+    function : callable
+        Of arrays and numbers.
+
+    Returns
+    -------
+    callable
+        It runs on the runtime's back end.
     """
     kernel = jit(function)
 
@@ -37,10 +58,19 @@ def compiled(function: Function) -> Function:
 
 
 def compiled_with_callbacks(signature: Any) -> Callable[[Function], Function]:
-    """`compiled`, for a kernel that takes other `compiled` functions as arguments.
+    """Compile a kernel that takes other `compiled` functions as arguments.
 
-    Only with an explicit `signature` does numba cache it. Given plain Python functions instead, the
-    kernel's source runs in the interpreter.
+    Given plain Python functions instead, the kernel's source runs in the interpreter.
+
+    Parameters
+    ----------
+    signature : numba signature
+        Only with an explicit one does numba cache such a kernel.
+
+    Returns
+    -------
+    callable
+        A decorator.
     """
 
     def decorate(function: Function) -> Function:

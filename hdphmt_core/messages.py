@@ -187,6 +187,7 @@ def marginalise_downward(
 
     `pair_sums` (labels, K, K), unless empty, gains what times `child` is the expected counts.
     """
+    use_widest_vectors()
     n_states = beliefs.shape[1]
     zero, negligible = beliefs.dtype.type(0), beliefs.dtype.type(NEGLIGIBLE)
     from_above = np.empty((CHUNK, n_states), beliefs.dtype)

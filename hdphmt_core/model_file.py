@@ -19,13 +19,20 @@ from hdphmt_core.records import STORABLE
 from hdphmt_core.registry import registry
 
 FORMAT = 1
-MOST_UNPACKED_BYTES = 16 * 2**30
+MAX_UNPACKED_BYTES = 16 * 2**30
 
 
 def save_model(path: str | os.PathLike[str], kind: str, content: Any) -> None:
-    """Store numbers, text, arrays, tuples, dicts, parts and storable records, whole or not at all.
+    """Write a model file, whole or not at all.
 
-    `kind` says what the file is for, such as "denoiser".
+    Parameters
+    ----------
+    path : str or path
+        The file.
+    kind : str
+        What it is for, such as "denoiser".
+    content : object
+        Numbers, text, arrays, tuples, dicts, parts and storable records.
     """
     arrays: dict[str, Any] = {}
     manifest = {"format": FORMAT, "kind": kind, "content": _encode(content, arrays)}
@@ -35,14 +42,27 @@ def save_model(path: str | os.PathLike[str], kind: str, content: Any) -> None:
 
 
 def load_model(path: str | os.PathLike[str], kind: str | None = None) -> tuple[str, Any]:
-    """The file's kind and content. Lists come back as tuples."""
+    """Read what `save_model` wrote.
+
+    Parameters
+    ----------
+    path : str or path
+        The file.
+    kind : str, optional
+        Refuse a file of any other kind.
+
+    Returns
+    -------
+    tuple
+        The file's kind and content. Lists come back as tuples.
+    """
     try:
         with Path(path).open("rb") as file, np.lib.npyio.NpzFile(file) as arrays:
             if (
                 sum(member.file_size for member in zipfile.ZipFile(file).infolist())
-                > MOST_UNPACKED_BYTES
+                > MAX_UNPACKED_BYTES
             ):
-                raise ModelFileError(f"unpacks to over {MOST_UNPACKED_BYTES >> 30} GiB.")
+                raise ModelFileError(f"unpacks to over {MAX_UNPACKED_BYTES >> 30} GiB.")
             manifest = json.loads(arrays["manifest"].tobytes())
             if manifest["format"] > FORMAT:
                 raise ModelFileError(
@@ -130,7 +150,8 @@ def _class_of(node: dict[str, Any]) -> type[Any]:
         return STORABLE[node["record"]]
     if (node["part"], node["name"]) not in entries:
         source = node.get("distribution")
-        remedy = f"Install {source} {node['version']}" if source else "Call hdphmt.register on it"
+        unpackaged = "Call hdphmt.register on it, or give its file to --plugin"
+        remedy = f"Install {source} {node['version']}" if source else unpackaged
         raise ModelFileError(
             f"needs the {node['part']} plugin {node['name']!r}, which is not installed. {remedy}."
         )

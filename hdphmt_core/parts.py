@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, ClassVar, TypeVar, cast
 
 import attrs
@@ -25,9 +25,55 @@ class Part(ABC):
         fields = attrs.fields(type(self))
         return {f.name: getattr(self, f.name) for f in fields if "fitted" in f.metadata}
 
+    def ignored_settings(self, use: str) -> dict[str, str]:
+        """The settings that have no effect, here and in the parts within this one.
+
+        Parameters
+        ----------
+        use : {"clean", "training", "prior", "noisy"}
+            A task that learns from clean data; or a denoiser that is trained and then used, that
+            is used with a stored prior, or that learns from each noisy picture alone.
+
+        Returns
+        -------
+        dict
+            By dotted key, why it has no effect and what would give it one. A key stands for all
+            keys under it. One that starts with "/" is the task's, as in "/sampler".
+        """
+        ignored = {}
+        for name in setting_fields(type(self)):
+            for place, part in _parts_in(getattr(self, name), name):
+                for key, reason in part.ignored_settings(use).items():
+                    ignored[key if key.startswith("/") else f"{place}.{key}"] = reason
+        return ignored
+
+
+def _parts_in(value: Any, place: str) -> Iterator[tuple[str, Part]]:
+    if isinstance(value, Part):
+        yield place, value
+    elif isinstance(value, tuple):
+        for position, item in enumerate(value):
+            yield from _parts_in(item, f"{place}.{position}")
+    elif attrs.has(type(value)):
+        for name in setting_fields(type(value)):
+            yield from _parts_in(getattr(value, name), f"{place}.{name}")
+
 
 def fitted(default: Any = None, converter: Callable[[Any], Any] | None = None) -> Any:
-    """Declare a field that is learned from data: stored in model files, never a config key."""
+    """Declare a field that is learned from data: stored in model files, never a config key.
+
+    Parameters
+    ----------
+    default : object, optional
+        Its value until then.
+    converter : callable, optional
+        As in `attrs.field`.
+
+    Returns
+    -------
+    object
+        An attrs field.
+    """
     return attrs.field(default=default, converter=converter, repr=False, metadata={"fitted": True})
 
 
@@ -38,7 +84,22 @@ def setting_fields(record: type) -> "dict[str, attrs.Attribute[Any]]":
 
 
 def require(part: Part, capability: Callable[..., Capability], needed_by: str) -> Capability:
-    """Return `part` as the interface `capability`, or name what it lacks."""
+    """Return `part` as the interface `capability`, or name what it lacks.
+
+    Parameters
+    ----------
+    part : Part
+        Any part.
+    capability : type
+        The interface that is needed.
+    needed_by : str
+        What needs it, for the message.
+
+    Returns
+    -------
+    Part
+        `part` itself.
+    """
     assert isinstance(capability, type)
     if isinstance(part, capability):
         return cast(Capability, part)
@@ -50,7 +111,18 @@ def require(part: Part, capability: Callable[..., Capability], needed_by: str) -
 
 
 def within(low: float, high: float = math.inf) -> Validator:
-    """An attrs validator for a finite number from `low` to `high`, or None."""
+    """Make an attrs validator for a finite number within limits, or None.
+
+    Parameters
+    ----------
+    low, high : float
+        Both are allowed.
+
+    Returns
+    -------
+    callable
+        The validator.
+    """
 
     def validate(_: Any, field: "attrs.Attribute[Any]", value: Any) -> None:
         if value is not None and not (low <= value <= high and math.isfinite(value)):
@@ -61,6 +133,16 @@ def within(low: float, high: float = math.inf) -> Validator:
 
 
 def positive(_: Any, field: "attrs.Attribute[Any]", value: Any) -> None:
-    """An attrs validator for a finite number above zero, or None."""
+    """An attrs validator for a finite number above zero, or None.
+
+    Parameters
+    ----------
+    _ : object
+        The instance.
+    field : attrs.Attribute
+        The setting.
+    value : float or None
+        What is checked.
+    """
     if value is not None and not 0 < value < math.inf:
         raise ConfigError(f"{field.name} must be above zero, not {value!r}.")

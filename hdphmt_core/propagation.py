@@ -13,23 +13,24 @@ from hdphmt_core.blas import aligned, aligned_copy, product_rows
 from hdphmt_core.errors import InputError
 from hdphmt_core.forest import Schedule
 from hdphmt_core.interfaces.propagator import Evidence, Linear, Lookup, Marginals, Propagator
+from hdphmt_core.pruned_messages import pruned_marginals
 from hdphmt_core.records import Transitions
 
 # Rounding in float32 grows with the messages that a node sums; past this many it uses float64.
-MOST_FLOAT32_CHILDREN = 32
+MAX_FLOAT32_CHILDREN = 32
 
 
 class _Scratch(threading.local):
     """A thread's working table, kept because fresh memory is slowed by page faults."""
 
-    MOST_BYTES = 2**25
+    MAX_BYTES = 2**25
 
     def __init__(self) -> None:
         self.memory = np.empty(0, np.uint8)
 
     def table(self, shape: tuple[int, int], dtype: np.dtype[Any]) -> Array:
         n_bytes = math.prod(shape) * dtype.itemsize
-        if n_bytes > self.MOST_BYTES:
+        if n_bytes > self.MAX_BYTES:
             return np.empty(shape, dtype)
         if n_bytes > len(self.memory):
             self.memory = aligned((n_bytes,), np.uint8)
@@ -47,6 +48,7 @@ class _Matrices:
     root: Array
     child: Array
     child_to_parent: Array
+    ceilings: Array
 
     @classmethod
     def of(cls, transitions: Transitions, dtype: np.dtype[Any]) -> "_Matrices":
@@ -54,7 +56,7 @@ class _Matrices:
         stacked = np.concatenate([transitions.root, transitions.child.reshape(-1, n_states)])
         rows = aligned_copy(stacked, dtype)
         child = rows[n_roots:].reshape(transitions.child.shape)
-        return cls(rows, rows[:n_roots], child, aligned_copy(child.mT, dtype))
+        return cls(rows, rows[:n_roots], child, aligned_copy(child.mT, dtype), child.max(axis=1))
 
 
 @attrs.frozen(eq=False)
@@ -75,7 +77,13 @@ def _factors(evidence: Evidence) -> tuple[Array, Array, Array]:
 
 
 class CompiledPropagator(Propagator):
-    """Works in the evidence's precision: float32 if it is given so, else float64."""
+    """Works in the evidence's precision: float32 if it is given so, else float64.
+
+    Parameters
+    ----------
+    transitions : Transitions
+        The model's.
+    """
 
     def __init__(self, transitions: Transitions) -> None:
         super().__init__(transitions)
@@ -107,12 +115,31 @@ class CompiledPropagator(Propagator):
         root_counts = np.eye(len(root))[:, schedule.label[is_root]] @ upward.beliefs[is_root]
         return Marginals(upward.beliefs, upward.log_likelihood, root_counts, pair_sums * child)
 
+    def pruned_marginals(self, schedule: Schedule, evidence: Array, tolerance: float) -> Array:
+        if not tolerance:
+            return super().pruned_marginals(schedule, evidence, tolerance)
+        self.check(schedule, evidence)
+        if evidence.size and evidence.min() == -np.inf and np.isinf(evidence.max(axis=1)).any():
+            raise InputError("a value is impossible under every state of the emission.")
+        evidence = np.ascontiguousarray(evidence, np.float32)
+        found = self._matrices_in(evidence.dtype)
+        matrices = found.root, found.child, found.child_to_parent, found.ceilings
+        scratch = _scratch.table(evidence.shape, evidence.dtype)
+        return pruned_marginals(
+            evidence, schedule.parent, schedule.label, *matrices, tolerance, scratch
+        )
+
     def most_likely(self, schedule: Schedule, evidence: Evidence) -> Array:
         self.check(schedule, evidence)
         log_root = np.log(self.transitions.root, dtype=np.float64)
         log_child = np.log(self.transitions.child, dtype=np.float64, order="C")
         scores = np.array(evidence, np.float64, order="C")
         return messages.max_product(scores, schedule.parent, schedule.label, log_root, log_child)
+
+    def _matrices_in(self, dtype: np.dtype[Any]) -> _Matrices:
+        if dtype not in self._matrices:
+            self._matrices[dtype] = _Matrices.of(self.transitions, dtype)
+        return self._matrices[dtype]
 
     def _upward(
         self,
@@ -126,12 +153,10 @@ class CompiledPropagator(Propagator):
         table, index, coefficients = _factors(evidence)
         single = (
             np.result_type(table, coefficients) == np.float32
-            and schedule.most_children <= MOST_FLOAT32_CHILDREN
+            and schedule.most_children <= MAX_FLOAT32_CHILDREN
         )
         dtype = np.dtype(np.float32 if single else np.float64)
-        if dtype not in self._matrices:
-            self._matrices[dtype] = _Matrices.of(self.transitions, dtype)
-        matrices = self._matrices[dtype]
+        matrices = self._matrices_in(dtype)
         leaves: Array = np.empty((0, 0, 0), dtype)
         if isinstance(evidence, Lookup) and not keep_messages:
             leaves = self._leaf_messages(table, matrices)

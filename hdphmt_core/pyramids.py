@@ -6,7 +6,7 @@ import numpy as np
 
 from hdphmt_core.arrays import Array, Rng
 from hdphmt_core.data import Observed
-from hdphmt_core.execution import parallel_map
+from hdphmt_core.execution import distribute
 from hdphmt_core.forest import Forest
 from hdphmt_core.interfaces.head import Scene, WordTransform
 from hdphmt_core.interfaces.sampler import Problem
@@ -21,7 +21,26 @@ def sample_trees(
     max_nodes: float,
     rng: Rng,
 ) -> list[Observed]:
-    """For each model, about `max_nodes` nodes of the scenes at `indices`, in random whole trees."""
+    """Take random whole trees from some scenes, for each of several models.
+
+    Parameters
+    ----------
+    trees : sequence of TreeModel
+        The models.
+    scenes : sequence of Scene
+        The pictures' features.
+    indices : sequence of int
+        Which scenes to take from.
+    max_nodes : int
+        About how many nodes to take for each model.
+    rng : numpy.random.Generator
+        The source of randomness.
+
+    Returns
+    -------
+    list of Observed
+        One for each model.
+    """
 
     def some(job: tuple[int, Rng]) -> list[Observed]:
         index, stream = job
@@ -34,7 +53,7 @@ def sample_trees(
             pieces.append(whole.random_trees(int(np.ceil(share * n_trees)), stream))
         return pieces
 
-    by_scene = parallel_map(some, zip(indices, rng.spawn(len(indices)), strict=True))
+    by_scene = distribute(some, zip(indices, rng.spawn(len(indices)), strict=True), chunk=8)
     return [_joined(pieces) for pieces in zip(*by_scene, strict=True)]
 
 
@@ -48,9 +67,23 @@ def _joined(pieces: Sequence[Observed]) -> Observed:
 
 
 def word_start(tree: TreeModel, problem: Problem, rng: Rng) -> Draw | None:
-    """A start that gives each state a run of similar words, or None if the values are not words.
+    """Make a start that gives each state a run of similar words.
 
     From a random start, a chain does not find out in reasonable time which words are alike.
+
+    Parameters
+    ----------
+    tree : TreeModel
+        The model.
+    problem : Problem
+        What it learns from.
+    rng : numpy.random.Generator
+        The source of randomness.
+
+    Returns
+    -------
+    Draw or None
+        None if the values are not words.
     """
     if not (isinstance(tree.features, WordTransform) and tree.features.n_words):
         return None

@@ -19,7 +19,18 @@ STORABLE: dict[str, type[Any]] = {}
 
 
 def storable(name: str) -> Callable[[Record], Record]:
-    """Let model files hold an attrs class. `name` goes into the files, so it is kept for good."""
+    """Let model files hold an attrs class.
+
+    Parameters
+    ----------
+    name : str
+        It goes into the files, so it is kept for good.
+
+    Returns
+    -------
+    callable
+        A class decorator.
+    """
 
     def enrol(record: Record) -> Record:
         STORABLE[name] = record
@@ -36,7 +47,15 @@ def _floored(probabilities: ArrayLike) -> Array:
 @storable("transitions")
 @attrs.frozen(eq=False)
 class Transitions:
-    """The paper's pi: `root` (root labels, K), and `child` (child labels, from K, to K)."""
+    """The paper's pi.
+
+    Parameters
+    ----------
+    root : array_like of shape (root labels, K)
+        The probabilities of a root's states.
+    child : array_like of shape (child labels, K, K)
+        From a parent's state to a child's.
+    """
 
     root: Array = attrs.field(converter=_floored)
     child: Array = attrs.field(converter=_floored)
@@ -51,8 +70,12 @@ class Transitions:
 class Counts:
     """Sufficient statistics of assigned nodes, which add over data.
 
-    `root` and `child` are shaped as in `Transitions`. `statistics` (K, S) are the emission's; a
-    family that is not conjugate has S = 0.
+    Parameters
+    ----------
+    root, child : ndarray
+        Counts of transitions, shaped as in `Transitions`.
+    statistics : ndarray of shape (K, S)
+        The emission's. A family that is not conjugate has S = 0.
     """
 
     root: Array
@@ -82,9 +105,20 @@ class Counts:
 @storable("draw")
 @attrs.frozen(eq=False, kw_only=True)
 class Draw:
-    """One set of the model's parameters, with the counts that it was drawn from.
+    """One set of the model's parameters.
 
-    `state_weights` (K,) is the paper's beta, and `parameters` its theta.
+    Parameters
+    ----------
+    transitions : Transitions
+        The paper's pi.
+    parameters : dict of ndarray
+        Its theta, with the state first.
+    state_weights : ndarray of shape (K,)
+        Its beta.
+    alpha, gamma : float
+        The concentrations.
+    counts : Counts, optional
+        Those that it was drawn from.
     """
 
     transitions: Transitions
@@ -98,7 +132,15 @@ class Draw:
 @storable("fit")
 @attrs.frozen(eq=False)
 class Fit:
-    """The kept draws, chain after chain, and each traced quantity as (chains, sweeps)."""
+    """What a sampler learned.
+
+    Parameters
+    ----------
+    draws : tuple of Draw
+        The kept ones, chain after chain.
+    trace : dict of ndarray
+        Each traced quantity, as (chains, sweeps).
+    """
 
     draws: tuple[Draw, ...]
     trace: dict[str, Array] = attrs.Factory(dict)

@@ -2,6 +2,7 @@
 
 import inspect
 import logging
+import sys
 import threading
 from collections.abc import Callable
 from importlib.metadata import EntryPoint, entry_points
@@ -29,7 +30,10 @@ class Entry:
 
     @property
     def origin(self) -> str:
-        return f"{self.distribution} {self.version}" if self.distribution else "this program"
+        if self.distribution:
+            return f"{self.distribution} {self.version}"
+        module = sys.modules.get(self.part.__module__)
+        return getattr(module, "__file__", None) or "this program"
 
 
 class Registry:
@@ -62,6 +66,9 @@ class Registry:
             taken = added.get(key) or self.entries.get(key)
             if taken and taken.part is part:
                 continue
+            # Plugins had some names before the built-ins did, and keep them.
+            if taken and vars(taken.part).get("replaceable"):
+                taken = None
             # A notebook cell that is run again redefines its class.
             if taken and (taken.distribution or key in added):
                 raise PluginError(
@@ -135,13 +142,47 @@ def registry() -> Registry:
 
 
 def register(plugin: Any) -> Any:
-    """Register a part's class, or a module or object with hooks. Returns it, so it can decorate."""
+    """Offer a part, or all of a module's, under their names.
+
+    Parameters
+    ----------
+    plugin : class, module or object
+        A part's class, or anything with hooks.
+
+    Returns
+    -------
+    class, module or object
+        `plugin` itself, so that this can decorate a class.
+
+    Examples
+    --------
+    >>> import hdphmt, hdphmt_core
+    >>> @hdphmt.register
+    ... class Flip(hdphmt_core.Operator):
+    ...     name = "flip"
+    ...     forward = adjoint = lambda self, scene: scene[::-1]
+    >>> hdphmt_core.resolve(hdphmt_core.Operator, "flip").name
+    'flip'
+    """
     registry().add(plugin)
     return plugin
 
 
 def resolve(interface: Callable[..., AnyPart], part: AnyPart | str) -> AnyPart:
-    """`part` itself, or the registered part of that name with its default settings."""
+    """Find a part by its name.
+
+    Parameters
+    ----------
+    interface : type
+        Such as `Emission`.
+    part : str or Part
+        A registered name, or a part.
+
+    Returns
+    -------
+    Part
+        `part` itself, or the part of that name with its default settings.
+    """
     kind = cast(type[Part], interface)
     if isinstance(part, str):
         return cast(AnyPart, registry().find(kind.kind, part).part())

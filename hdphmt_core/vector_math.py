@@ -11,6 +11,8 @@ from numba.extending import intrinsic
 
 # The entries that `run_sum` and `run_search` take at once.
 RUN = 16
+# The entries that `mask_at_least` takes at once.
+MASK = 64
 
 
 class _Format(NamedTuple):
@@ -150,6 +152,19 @@ def _type_run_search(
     return types.intp(first, types.intp, first, types.intp, first.dtype), generate
 
 
+def _type_mask(_context: Any, values: Any, at: Any, limit: Any) -> Any:
+    def generate(target: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        vector = ir.VectorType(arguments[2].type, MASK)
+        array = target.make_array(signature.args[0])(target, builder, arguments[0])
+        start = builder.bitcast(builder.gep(array.data, [arguments[1]]), vector.as_pointer())
+        limits = builder.insert_element(vector(None), arguments[2], ir.IntType(32)(0))
+        limits = builder.shuffle_vector(limits, limits, ir.VectorType(ir.IntType(32), MASK)(None))
+        reached = builder.fcmp_ordered(">=", builder.load(start, align=4), limits)
+        return builder.bitcast(reached, ir.IntType(MASK))
+
+    return types.int64(values, types.intp, values.dtype), generate
+
+
 # For use inside kernels, on float32 or float64. fast_exp must not overflow; fast_log takes only
 # positive normal numbers.
 fast_exp = _as_intrinsic(_emit_exp)
@@ -162,3 +177,5 @@ use_widest_vectors: Callable[[], None] = intrinsic(_type_wide)
 # counts their running sums that are at most `limit`.
 run_sum: Callable[[Any, int, Any, int], Any] = intrinsic(_type_run_sum)
 run_search: Callable[[Any, int, Any, int, Any], int] = intrinsic(_type_run_search)
+# mask_at_least(a, i, limit) has a bit for each of a[i : i + MASK], set if it reaches `limit`.
+mask_at_least: Callable[[Any, int, Any], int] = intrinsic(_type_mask)

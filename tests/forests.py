@@ -39,17 +39,6 @@ def random_transitions(forest, n_states, concentration, rng):
     return Transitions(sample_dirichlet(root, rng), sample_dirichlet(child, rng))
 
 
-@st.composite
-def problems(draw, most_nodes, most_states):
-    """A forest, transitions from even to nearly zero, and evidence from flat to very sharp."""
-    rng = np.random.default_rng(draw(seeds))
-    forest = random_forest(draw(st.sampled_from(SHAPES)), draw(st.integers(1, most_nodes)), rng)
-    n_states = draw(st.integers(1, most_states))
-    transitions = random_transitions(forest, n_states, draw(st.sampled_from([1e-4, 0.05, 3])), rng)
-    sharpness = draw(st.sampled_from([0.1, 3, 40, 1000]))
-    return forest, transitions, sharpness * rng.standard_normal((len(forest), n_states))
-
-
 def enumerate_joint(forest, transitions, evidence):
     """Every assignment of states (M, N), with its log joint probability (M,)."""
     n_nodes, n_states = evidence.shape

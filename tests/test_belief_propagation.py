@@ -5,7 +5,8 @@ import pytest
 from hypothesis import given
 from numpy.testing import assert_allclose, assert_array_equal
 
-from forests import enumerate_joint, problems, random_forest, random_transitions, seeds
+from forests import enumerate_joint, random_forest, random_transitions, seeds
+from hdphmt.testing.strategies import problems
 from hdphmt_core import CompiledPropagator, Forest, InputError, Linear, Lookup, simulate_states
 from hdphmt_reference.belief_propagation import Trees
 
@@ -28,7 +29,7 @@ def assert_fast_equals_reference(forest, transitions, evidence, tolerance):
     assert_allclose(alone, slow.log_likelihood(), **close)
 
 
-@given(problems(most_nodes=7, most_states=3))
+@given(problems(max_nodes=7, max_states=3))
 def test_reference_equals_enumeration(problem):
     forest, transitions, _ = problem
     states, logs = enumerate_joint(*problem)
@@ -59,12 +60,12 @@ def test_reference_draws_follow_the_joint_posterior():
     assert_allclose(np.bincount(drawn, minlength=16) / 4000, expected, atol=0.025)
 
 
-@given(problems(most_nodes=150, most_states=20))
+@given(problems(max_nodes=150, max_states=20))
 def test_fast_path_equals_reference_in_float64(problem):
     assert_fast_equals_reference(*problem, 1e-9)
 
 
-@given(problems(most_nodes=150, most_states=20))
+@given(problems(max_nodes=150, max_states=20))
 def test_fast_path_equals_reference_in_float32(problem):
     forest, transitions, evidence = problem
     assert_fast_equals_reference(forest, transitions, evidence.astype(np.float32), 1e-4)
@@ -83,7 +84,7 @@ def test_wide_long_and_many_batched_forests(shape, n_nodes, dtype, tolerance):
     )
 
 
-@given(problems(most_nodes=150, most_states=50), seeds)
+@given(problems(max_nodes=150, max_states=50), seeds)
 def test_same_uniforms_draw_the_same_states(problem, seed):
     forest, transitions, evidence = problem
     uniforms = np.random.default_rng(seed).random(len(forest))
@@ -111,7 +112,7 @@ def test_draws_agree_at_every_vector_width_and_avoid_impossible_states(n_states,
         assert np.isfinite(evidence[nodes, drawn]).all()
 
 
-@given(problems(most_nodes=150, most_states=20))
+@given(problems(max_nodes=150, max_states=20))
 def test_max_product_equals_reference(problem):
     forest, transitions, evidence = problem
     (schedule,) = forest.schedules
@@ -139,7 +140,7 @@ def test_linear_evidence_equals_the_reference(shape, n_nodes, n_states, dtype, t
     assert same.mean() > 1 - 100 * tolerance
 
 
-@given(problems(most_nodes=150, most_states=20), seeds)
+@given(problems(max_nodes=150, max_states=20), seeds)
 def test_looked_up_evidence_equals_the_expanded_table(problem, seed):
     forest, transitions, evidence = problem
     rng, fast, (schedule,) = (
@@ -150,7 +151,7 @@ def test_looked_up_evidence_equals_the_expanded_table(problem, seed):
     lookup = Lookup(evidence[:4], rng.integers(len(evidence[:4]), size=len(forest)))
     table, uniforms = np.asarray(lookup), rng.random(len(forest))
     assert_allclose(
-        fast.log_likelihood(schedule, lookup), fast.log_likelihood(schedule, table), 1e-7
+        fast.log_likelihood(schedule, lookup), fast.log_likelihood(schedule, table), 1e-7, 1e-12
     )
     assert_array_equal(
         fast.draw(schedule, lookup, uniforms)[0], fast.draw(schedule, table, uniforms)[0]

@@ -165,3 +165,23 @@ def test_features_that_do_not_suit_the_emission_are_refused():
 def test_a_file_of_the_first_format_still_opens(name):
     model = hdphmt.load(Path(__file__).parent / "fixtures" / f"{name}.npz")
     assert list(model.predict(TEST)) == TRUTH
+
+
+def test_a_picture_unlike_every_category_is_flagged():
+    model = hdphmt.Categorizer(settings={"sampler.max_states": 16, "sampler.sweeps": 4})
+    model.fit(*textures(10, seed=2))
+    odd = [np.zeros((48, 48)), np.full((48, 48), 255), np.random.default_rng(0).random((48, 48))]
+    assert model.is_unknown(odd).all() and model.is_unknown(TEST).mean() < 0.1
+    with pytest.warns(UserWarning, match="unlike"):
+        assert model.predict_proba(odd[:1]).max() < 0.4
+
+
+def test_categories_that_differ_only_in_hue():
+    greys, hues = textures(8, seed=3)[0], np.arange(24) % 2
+    tinted = [
+        one[..., None] * np.roll([1, 0.7, 0.7], 2 * hue)
+        for one, hue in zip(greys, hues, strict=True)
+    ]
+    kept = np.arange(24) % 4 < 2
+    seen, unseen = ([tinted[at] for at in np.flatnonzero(flags)] for flags in (kept, ~kept))
+    assert quick().fit(seen, hues[kept]).score(unseen, hues[~kept]) == 1

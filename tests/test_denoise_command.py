@@ -10,14 +10,13 @@ import imagecodecs
 import numpy as np
 import pytest
 import tifffile
-from click.testing import CliRunner
 from PIL import Image
 
 import hdphmt
-from hdphmt.cli import main
-from hdphmt.images import read_image
-from picture_files import write_image
-from quick_denoiser import QUICK, QUICK_OPTIONS, LocalWiener, scene, with_noise
+from hdphmt._io.images import read_image
+from hdphmt_plugins.tasks.denoise.driver import Restoration
+from picture_files import run, write_image
+from quick_denoiser import QUICK, LocalWiener, scene, with_noise
 
 NOISY = with_noise(scene(64, 80)).clip(0, 255).round().astype(np.uint8)
 
@@ -27,13 +26,6 @@ def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_image("in.png", NOISY)
     return tmp_path
-
-
-def run(line, status=0):
-    result = CliRunner().invoke(main, ["denoise", *line.split(), *QUICK_OPTIONS])
-    assert result.exception is None or isinstance(result.exception, SystemExit), result.exc_info
-    assert (result.exit_code, result.stdout) == (status, ""), result.stderr
-    return result.stderr
 
 
 def names(folder):
@@ -83,7 +75,7 @@ def test_integers_are_clipped_not_wrapped(monkeypatch, dtype):
 
     monkeypatch.setattr(LocalWiener, "apply", overshooting)
     np.save("in.npy", np.tile(np.linspace(limits.min, limits.max * 0.99, 50), (9, 1)).astype(dtype))
-    run(f"in.npy -o out.npy --sigma {limits.max / 100}")
+    assert "clipping" in run(f"in.npy -o out.npy --sigma {limits.max / 100}")
     row = np.load("out.npy")[4]
     assert row.dtype == dtype and (row[1:] >= row[:-1]).all() and row[0] == limits.min
 
@@ -107,15 +99,21 @@ def test_each_channel_of_a_stack_has_one_estimate():
         assert 'PhysicalSizeZ="0.3"' in file.ome_metadata
 
 
-def test_a_stacks_memory_does_not_grow_with_its_planes():
-    peaks = []
-    for planes in (64, 256):
-        tifffile.imwrite("stack.tif", with_noise(np.zeros((planes, 64, 64))), compression="zlib")
+def test_a_stacks_memory_does_not_grow_with_its_planes(monkeypatch):
+    peaks, planes_of = [], Restoration.planes
+    # From the end of the noise estimate, whose sample is bounded but larger than these stacks.
+    monkeypatch.setattr(
+        Restoration, "planes", lambda *a, **k: tracemalloc.reset_peak() or planes_of(*a, **k)
+    )
+    for planes in (4, 16, 64):
+        tifffile.imwrite(
+            "stack.tif", with_noise(np.zeros((planes + 1, 64, 64))), compression="zlib"
+        )
         tracemalloc.start()
-        run("stack.tif -o out.tif --std std.tif --sigma 10 --overwrite --jobs 1")
+        run("stack.tif -o out.tif --std std.tif --sigma 10 --overwrite --jobs 1 --no-neighbours")
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
-    assert peaks[1] - peaks[0] < 0.25 * 192 * 64 * 64 * 8
+    assert peaks[2] - peaks[1] < 0.25 * 48 * 64 * 64 * 8
 
 
 def test_noise_settings_are_taken_from_the_command_line():
@@ -194,3 +192,43 @@ def test_a_last_axis_of_one_is_a_grey_channel(suffix):
     run(f"deep.{suffix} -o out.{suffix}")
     written = np.load("out.npy") if suffix == "npy" else tifffile.imread("out.tif")
     np.testing.assert_array_equal(written, np.load("flat.npy")[..., None], strict=True)
+
+
+@pytest.mark.parametrize("axes", ["QYX", "CYX", "YXC", "YTX"])
+def test_axes_mean_what_they_do_for_an_array(axes):
+    noisy = np.moveaxis(with_noise(np.stack(3 * [scene(40, 48)])), 0, axes.find(axes.strip("YX")))
+    np.save("in.npy", noisy)
+    run(f"in.npy -o out.npy --axes {axes.lower()} --sigma 10")
+    expected = hdphmt.denoise(noisy, 10, axes=axes, **QUICK)
+    np.testing.assert_array_equal(np.load("out.npy"), expected)
+    assert "--axes TZYX does not fit in.npy" in run("in.npy -o other.npy --axes TZYX", 1)
+
+
+@pytest.mark.parametrize("name", ["plane.png", "painted.png", "whole.npy", "by-time.tif"])
+def test_a_mask_file_marks_pixels_that_come_back_as_they_are(name):
+    noisy = with_noise(np.broadcast_to(scene(40, 48), (3, 2, 40, 48))).astype(np.float32)
+    mask = np.random.default_rng(1).random(noisy.shape) < 0.1
+    mask[:] = {"whole.npy": mask, "by-time.tif": mask[:, :1]}.get(name, mask[0, 0])
+    tifffile.imwrite("in.ome.tif", np.where(mask, 1e6, noisy), metadata={"axes": "TCYX"})
+    np.save("whole.npy", mask)
+    tifffile.imwrite("by-time.tif", mask[:, 0].astype(np.uint8), photometric="minisblack")
+    Image.fromarray(mask[0, 0]).save("plane.png")
+    Image.fromarray(mask[0, 0, ..., None] * np.uint8([0, 255, 0])).save("painted.png")
+    assert "the mask marks" in run(f"in.ome.tif -o out.tif --mask {name} --sigma 10")
+    found = tifffile.imread("out.tif")
+    assert (found[mask] == 1e6).all() and (found - scene(40, 48))[~mask].std() < 6
+    assert "does not fit in.png" in run(f"in.png -o out.png --mask {name}", 1)
+
+
+def test_the_report_draws_the_noise_that_was_fitted(monkeypatch):
+    from matplotlib.figure import Figure
+
+    drawn, savefig = [], Figure.savefig
+    monkeypatch.setattr(Figure, "savefig", lambda self, to: drawn.append(self) or savefig(self, to))
+    np.save("counts.npy", 2.0 * np.random.default_rng(0).poisson(scene(96, 96)))
+    run("counts.npy -o out.npy --report r.png --noise poisson-gaussian --set noise.gain=2")
+    assert Image.open("r.png").width > 1000
+    fitted, removed = (line.get_xydata().T for line in drawn[0].axes[3].lines)
+    np.testing.assert_allclose(fitted[1], np.sqrt(2 * fitted[0]), rtol=0.02)
+    assert np.median(removed[1] / np.sqrt(2 * removed[0])) == pytest.approx(0.95, abs=0.1)
+    assert "picture format" in run("in.png -o out.png --report r.xyz", 1)

@@ -5,7 +5,9 @@ import pytest
 from scipy import ndimage
 
 import hdphmt
+from hdphmt._io.array_stack import NamedArray
 from hdphmt.noise import PoissonGaussianNoise, WhiteNoise
+from hdphmt_plugins.tasks.denoise.blocks import windows
 from quick_denoiser import QUICK, scene, with_noise
 
 NOISES = [
@@ -139,6 +141,13 @@ def test_tiles_give_the_whole_pictures_result():
     np.testing.assert_allclose(tiled.std, whole.std, atol=1e-6)
 
 
+def test_tiles_that_run_together_give_the_same_as_in_turn():
+    noisy, tiles = with_noise(scene(420, 333)), {"tile": 128}
+    one, two = (hdphmt.Denoiser("fast", settings=tiles, n_jobs=n).restore(noisy) for n in (1, 2))
+    np.testing.assert_array_equal(one.mean, two.mean)
+    np.testing.assert_array_equal(one.std, two.std)
+
+
 def test_a_stack_with_blank_planes_is_measured_on_the_others():
     stack = np.zeros((40, 64, 64))
     stack[17] = with_noise(scene(64, 64))
@@ -173,14 +182,15 @@ def test_bad_input_is_refused_with_its_cause(noisy, options, cause):
     assert isinstance(refusal.value, ValueError)
 
 
-def test_a_soft_picture_gains_from_half_size_and_keeps_its_sharp_spot(monkeypatch):
+def test_a_soft_picture_gains_from_half_size_and_keeps_its_sharp_spot():
     rng = np.random.default_rng(0)
     clean = 20 * np.exp(3 * ndimage.gaussian_filter(rng.normal(size=(128, 127)), 2))
     clean[60, 60] = 300
     noisy = rng.poisson(clean)
     both = hdphmt.denoise(noisy, noise=PoissonGaussianNoise(gain=1), preset="fast")
-    monkeypatch.setattr("hdphmt_plugins.tasks.restoration.with_half_size", lambda full, *_: full)
-    alone = hdphmt.denoise(noisy, noise=PoissonGaussianNoise(gain=1), preset="fast")
+    alone = hdphmt.denoise(
+        noisy, noise=PoissonGaussianNoise(gain=1), preset="fast", settings={"passes": []}
+    )
     assert np.std(both - clean) < 0.98 * np.std(alone - clean)
     assert both[60, 60] == pytest.approx(alone[60, 60], rel=0.01)
 
@@ -202,3 +212,23 @@ def test_a_last_axis_of_one_is_a_grey_channel():
 def test_a_likely_slip_is_given_its_remedy(call, cause):
     with pytest.raises(hdphmt.Error, match=cause):
         call()
+
+
+@pytest.mark.parametrize("shape", [(1,), (38,), (39,), (200,), (70, 45), (3, 90, 2)])
+def test_windows_give_each_plane_a_weight_of_one(shape):
+    stack = NamedArray.checked(np.zeros((*shape, 8, 8)), None, None).stack(None)
+    totals = np.zeros(stack.count)
+    for window in windows(stack, stack.related_axes):
+        assert window.numbers.size <= 38**2
+        totals[window.numbers] += window.weights
+    np.testing.assert_allclose(totals, 1)
+
+
+def test_the_half_size_pass_runs_only_if_the_preset_names_it():
+    noisy = np.random.default_rng(0).poisson(np.outer(np.hanning(64), np.hanning(64)) * 20 + 1)
+    results = [
+        hdphmt.denoise(noisy, noise=PoissonGaussianNoise(gain=1), preset="fast", settings=settings)
+        for settings in ({}, {"passes": ["half-size", "faint-spots"]}, {"passes": ["faint-spots"]})
+    ]
+    np.testing.assert_array_equal(results[0], results[1])
+    assert not np.allclose(results[0], results[2])

@@ -39,9 +39,9 @@ from hdphmt_core import (
     sample_tables,
 )
 from hdphmt_core.model_file import fingerprint
-from hdphmt_plugins.emissions.wishart import unpack
 from hdphmt_plugins.emissions.zero_mean_gaussian import ZeroMeanGaussian
 from hdphmt_plugins.samplers.blocked import BlockedGibbs
+from hdphmt_plugins.shared.wishart import unpack
 from hdphmt_plugins.topologies.bag import Bag
 from hdphmt_plugins.topologies.quadtree import Quadtree
 
@@ -111,7 +111,8 @@ def test_transition_counts_equal_the_reference(seed, shape, n_nodes, n_states):
         count_transitions(forest.parent, forest.label, states + n_states, sizes)
 
 
-def test_a_bar_that_a_message_draws_early_is_wiped(capsys):
+def test_a_bar_that_a_message_draws_early_is_wiped(capsys, monkeypatch):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     with runtime(progress=True):
         for _ in progress(range(2), "Work"):
             tqdm.write("note", file=sys.stderr)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from hdphmt.testing import geweke_test
-from hdphmt_core import Franchise, PluginError
+from hdphmt_core import Franchise, PluginError, sample_dirichlet
 from hdphmt_plugins.emissions.gaussian import Gaussian
 from hdphmt_plugins.emissions.multinomial import Multinomial
 from hdphmt_plugins.emissions.zero_mean_gaussian import ZeroMeanGaussian
@@ -17,6 +17,7 @@ WORDS = np.arange(3)[:, None]
 NOISE = np.array([[[0.5, 0.3], [0.3, 0.4]], [[0.1, 0.0], [0.0, 1.0]]])
 PAPERS = ZeroMeanGaussian(degrees_of_freedom=5, scale=2)
 QUICK = {"chains": 40, "steps": 8}
+BRIEF = {"chains": 24, "steps": 6}
 THOROUGH = {"chains": 100, "steps": 25}
 
 
@@ -27,6 +28,14 @@ def blocked(**settings):
 @pytest.mark.parametrize(("noise", "resample"), [(None, False), (NOISE, True)])
 def test_the_blocked_sampler_passes(noise, resample):
     geweke_test(blocked(resample_concentrations=resample), PAPERS, VECTORS, noise=noise, **QUICK)
+
+
+def test_sticky_transitions_and_split_merge_moves_pass():
+    geweke_test(blocked(stickiness=3.0, split_merge=3), Gaussian(), VECTORS, **BRIEF)
+
+
+def test_the_collapsed_sampler_passes_a_short_run():
+    geweke_test(CollapsedGibbs(alpha=2.0, gamma=2.0), PAPERS, VECTORS, n_states=100, **BRIEF)
 
 
 @pytest.mark.slow
@@ -85,6 +94,15 @@ def test_a_wrong_posterior_of_the_emission_fails(faulty, noise):
     emission = faulty(**attrs.asdict(PAPERS))
     with pytest.raises(PluginError, match="fails the Geweke test"):
         geweke_test(blocked(), emission, VECTORS, noise=noise, **QUICK)
+
+
+def test_a_short_run_catches_a_collapsed_sampler_that_opens_too_many_states(monkeypatch):
+    def lavish(concentrations, rng):
+        return sample_dirichlet(np.append(concentrations[:-1], 8 * concentrations[-1]), rng)
+
+    monkeypatch.setattr("hdphmt_plugins.samplers.collapsed.sample_dirichlet", lavish)
+    with pytest.raises(PluginError, match="fails the Geweke test"):
+        geweke_test(CollapsedGibbs(alpha=2.0, gamma=2.0), PAPERS, VECTORS, n_states=100, **BRIEF)
 
 
 def test_counting_customers_as_tables_fails(monkeypatch):

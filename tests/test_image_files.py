@@ -10,7 +10,8 @@ import tifffile
 from PIL import Image, ImageCms, ImageOps
 
 import hdphmt
-from hdphmt.images import list_images, open_image, read_grey, read_image, write_series
+from hdphmt._io.images import list_images, open_image, read_grey, read_image
+from hdphmt._io.writing import write_series
 from picture_files import write_image
 
 PROFILE = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
@@ -24,8 +25,7 @@ def values(shape, dtype=np.uint8):
 def copied(source, name, channel_axis=None):
     target = source.with_name(name)
     with open_image(source, channel_axis) as found:
-        contents = [(series, map(series.read, range(series.planes))) for series in found]
-        write_series(target, contents, name=target)
+        write_series(target, [one.series for one in found], name=target)
     return target
 
 
@@ -197,12 +197,13 @@ def test_a_folder_is_listed_without_its_strays(tmp_path):
 
 
 def test_every_public_sample_file_survives_a_copy(data_folder, tmp_path):
-    sources = list_images(data_folder / "formats", recursive=True)
+    folders = (data_folder / "formats" / name for name in ("png", "tiff", "exif"))
+    sources = [source for folder in folders for source in list_images(folder)]
     assert len(sources) > 100
     for source in sources:
         (link := tmp_path / source.name).symlink_to(source.resolve())
         target = copied(link, "copy.tif" if source.suffix == ".jpg" else f"copy{source.suffix}")
         with open_image(source) as before, open_image(target) as after:
             for old, new in zip(before, after, strict=True):
-                assert (old.shape, old.alpha) == (new.shape, new.alpha)
-                np.testing.assert_array_equal(old.read(0), new.read(0), strict=True)
+                assert (old.shape, old.colours) == (new.shape, new.colours)
+                np.testing.assert_array_equal(old.stored(0), new.stored(0), strict=True)

@@ -53,8 +53,10 @@ def test_correlated_noise_is_recognised_and_measured(rng, width, channels):
 def test_correlation_between_channels_is_measured(rng):
     noise = rng.normal(0, 12, PHOTO.shape) + rng.normal(0, 6, (3, *PHOTO.shape))
     covariance = estimated(PHOTO + noise).autocovariance(3)
-    centre = covariance.shape[-1] // 2
-    np.testing.assert_allclose(covariance[..., centre, centre], 144 + 36 * np.eye(3), rtol=0.15)
+    centre = covariance.shape[-1] // 2  # It is taken for a camera's, which has a margin of a fifth.
+    np.testing.assert_allclose(
+        covariance[..., centre, centre], 1.2 * (144 + 36 * np.eye(3)), rtol=0.15
+    )
 
 
 @pytest.mark.parametrize("peak", [10, 100])
@@ -131,3 +133,14 @@ def test_dithered_pictures_and_icons_have_no_noise(rng):
     icon = np.kron(rng.integers(0, 256, (32, 8)), np.ones((1, 4)))
     assert estimated(dithered).sigma == estimated(icon).sigma == 0
     assert estimated(rng.normal(np.ones_like(icon), 5)).sigma == pytest.approx(5, rel=0.15)
+
+
+def test_an_instruments_faint_noise_is_not_taken_for_grain(rng):
+    found = estimated(rng.normal(16 * ndimage.gaussian_filter(PHOTO, 0.8), 20).round())
+    assert found.sigma == pytest.approx(20, rel=0.25)
+
+
+def test_a_smooth_tissue_that_fills_the_frame_is_not_noise(rng):
+    tissue = 1000 + 300 * blurred(rng.normal(size=(160, 160)), 1.5)
+    assert estimated(rng.normal(tissue, 8)).sigma < 20
+    assert estimated(tissue, "correlated").sigma > 150

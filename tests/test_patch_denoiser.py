@@ -1,15 +1,14 @@
 """What users can count on from the presets fast, default and best."""
 
-import attrs
 import numpy as np
 import pytest
 import pywt.data
-from scipy import ndimage, signal
+from scipy import ndimage
 from skimage import data
 
 import hdphmt
 from hdphmt._metrics import psnr
-from hdphmt_plugins.tasks.contrast import contrast_range
+from hdphmt_plugins.tasks.denoise.contrast import contrast_range
 
 CLEAN = pywt.data.camera()[80:240, 160:320].astype(float)
 
@@ -97,7 +96,7 @@ def test_repeated_texture_gains_from_its_own_patches(denoiser):
 def test_colour_channels_help_each_other():
     clean = data.astronaut()[60:156, 170:266].astype(float)
     noisy = with_noise(clean)
-    apart = np.moveaxis(hdphmt.denoise(np.moveaxis(noisy, 2, 0), 25), 0, 2)
+    apart = np.moveaxis(hdphmt.denoise(np.moveaxis(noisy, 2, 0), 25, axes="QYX"), 0, 2)
     assert psnr(clean, hdphmt.denoise(noisy, 25, channel_axis=-1)) > psnr(clean, apart) + 1.5
 
 
@@ -111,12 +110,11 @@ def test_unrelated_channels_do_each_other_little_harm():
 def test_correlated_noise_is_better_removed_when_it_is_known(denoiser):
     kernel = np.outer([1, 2, 1], [1, 2, 1]) / 6
     noisy = CLEAN + ndimage.convolve(with_noise(0 * CLEAN, 15), kernel, mode="wrap")
-    task, rng = denoiser._task.with_prior(), np.random.default_rng(0)
-    lags = 15**2 * signal.correlate2d(kernel, kernel)[None, None]
-    known = task.run_stages(noisy[None], lags, 255, rng).mean[0]
+    noise = hdphmt.noise.CorrelatedNoise(spectrum=np.abs(np.fft.fft2(15 * kernel, (32, 32))) ** 2)
+    known = denoiser.restore(noisy, noise=noise).mean
     assert psnr(CLEAN, known) > psnr(CLEAN, denoiser.restore(noisy, 15).mean) + 2
-    tree_alone = attrs.evolve(task, stages=task.stages[:1]).run_stages(noisy[None], lags, 255, rng)
-    assert psnr(CLEAN, known) > psnr(CLEAN, tree_alone.mean[0])
+    tree_alone = hdphmt.denoise(noisy, noise=noise, settings={"stages": ["patch-tree"]})
+    assert psnr(CLEAN, known) > psnr(CLEAN, tree_alone)
 
 
 @pytest.mark.parametrize("shape", [(1, 2), (3, 50), (33, 35), (70, 9)])
@@ -143,3 +141,21 @@ def test_the_reference_back_end_gives_the_same_picture():
         for backend in ("numba", "reference")
     )
     assert np.quantile(np.abs(ours - theirs), 0.9) < 0.05
+
+
+@pytest.mark.parametrize("sigma", [10, 40])
+def test_the_learned_correction_and_the_other_sizes_each_gain(sigma):
+    """On average: either can lose a few hundredths of a dB on one picture."""
+    pictures = [CLEAN, pywt.data.ascent()[200:328, 200:328], pywt.data.aero()[200:328, 200:328]]
+    bare, default, best = (
+        np.mean([psnr(p, hdphmt.denoise(with_noise(p, sigma), sigma, **options)) for p in pictures])
+        for options in ({"settings": {"stages.1.correction": ""}}, {}, {"preset": "best"})
+    )
+    assert bare + 0.02 < default < best - 0.02
+
+
+def test_the_correction_leaves_no_seam_between_its_bands(monkeypatch):
+    noisy = with_noise(pywt.data.camera()[:300, 200:264].astype(float))
+    whole = hdphmt.denoise(noisy, 25)
+    monkeypatch.setattr("hdphmt_plugins.stages.similar_patches.correction._BAND_ROWS", 1000)
+    assert np.abs(hdphmt.denoise(noisy, 25) - whole).max() < 0.5

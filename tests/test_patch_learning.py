@@ -9,10 +9,11 @@ import hdphmt
 from hdphmt._metrics import psnr
 from hdphmt_core import ConfigError, Dataset, Problem, Transitions, run_chains, sample_tables
 from hdphmt_plugins.emissions.zero_mean_gaussian import ZeroMeanGaussian
-from hdphmt_plugins.patches import basis, filters, gradient
-from hdphmt_plugins.patches.pyramid import spread_shifts
-from hdphmt_plugins.patches.tuning import tune
 from hdphmt_plugins.samplers.online_em import OnlineEM, expected_tables
+from hdphmt_plugins.shared import dct
+from hdphmt_plugins.shared.patch_grid import spread_shifts
+from hdphmt_plugins.stages.patch_tree import filters, gradient
+from hdphmt_plugins.stages.patch_tree.tuning import tune
 
 CLEAN = pywt.data.camera()[100:164, 200:264].astype(float)
 NOISY = CLEAN + 25 * np.random.default_rng(0).standard_normal(CLEAN.shape)
@@ -37,7 +38,7 @@ def test_a_prior_from_two_small_pictures_denoises_and_survives_a_file(trained, t
 
 def test_transitions_are_the_same_in_a_mirror(trained):
     child = trained._task.stages[0].prior.transitions.child
-    mirrored = basis.turn_states(2, 6)
+    mirrored = dct.state_permutation(2, 6)
     np.testing.assert_allclose(child[5][np.ix_(mirrored, mirrored)], child[4], rtol=1e-4)
     assert not np.allclose(child[5], child[4], rtol=0.1)
 
@@ -58,10 +59,10 @@ def test_the_gradient_matches_finite_differences(trained, name, monkeypatch):
     # The threshold makes tiny jumps in the error, which a difference would magnify.
     for module in (filters, gradient):
         monkeypatch.setattr(module, "FULL_FILTER_PROBABILITY", 0.0)
-    prior, topology = trained._task.stages[0].prior, trained._task.topology
+    prior, model = trained._task.stages[0].prior, trained._task.model
 
     def error_of(moved):
-        return gradient.error_gradient(moved, topology, CLEAN, NOISY, 25.0, spread_shifts(3))
+        return gradient.error_gradient(moved, model, CLEAN, NOISY, 25.0, spread_shifts(3))
 
     slope = error_of(prior)[1][name]
     # A random share of each entry's own gradient: a wrong entry cannot hide, nor the sum vanish.
@@ -83,10 +84,10 @@ def test_the_gradient_matches_finite_differences(trained, name, monkeypatch):
 
 
 def test_tuning_lowers_the_error_on_pictures_like_its_own(trained):
-    prior, topology = trained._task.stages[0].prior, trained._task.topology
-    tuned = tune(prior, topology, [CLEAN], 30, np.random.default_rng(0))
+    prior, model = trained._task.stages[0].prior, trained._task.model
+    tuned = tune(prior, model, [CLEAN], 30, np.random.default_rng(0))
     before, after = (
-        gradient.error_gradient(each, topology, CLEAN, NOISY, 25.0, spread_shifts(8))[0]
+        gradient.error_gradient(each, model, CLEAN, NOISY, 25.0, spread_shifts(8))[0]
         for each in (prior, tuned)
     )
     assert after < before - 0.02

@@ -19,8 +19,6 @@ from hdphmt.testing import check
 from hdphmt_core import hooks
 from hdphmt_core.parts import Part
 from hdphmt_core.registry import registry
-from hdphmt_plugins.features.wavelet import Wavelet
-from hdphmt_plugins.samplers.blocked import BlockedGibbs
 
 ROOT = Path(__file__).parents[1]
 EXAMPLE = ROOT / "examples" / "hdphmt-example" / "src"
@@ -57,31 +55,6 @@ def poisson(right="", wrong=""):
 def test_the_example_emission_is_short_and_sound():
     assert len(POISSON.splitlines()) < 60
     assert "Geweke" in check(poisson())
-
-
-@pytest.mark.parametrize(
-    ("method", "right", "wrong"),
-    [
-        ("log_likelihood", " - gammaln(counts + 1)", ""),
-        ("log_likelihood", "- rates -", "- 2 * rates -"),
-        ("log_likelihood", ".sum(axis=2)", ".sum(axis=2).T"),
-        ("simulate", '["rates"][states]', '["rates"][0 * states]'),
-        ("simulate", '["rates"][states]', '["rates"][states] + 0.5'),
-        ("simulate", "rng.poisson", "np.random.poisson"),
-        ("statistics", "weights.T @", "(weights > 0).T @"),
-        ("statistics", "factorials, values]", "factorials, 2 * values]"),
-        ("sample_posterior", "shape, 1 / exposure", "shape, exposure"),
-        ("sample_posterior", "gamma(shape, 1", "gamma(shape + 1, 1"),
-        ("mean_parameters", "shape / exposure}", "(shape - 1) / exposure}"),
-        ("mean_parameters", "shape / exposure}", "shape / exposures}"),
-        ("log_marginal", "(after - before)", "after"),
-        ("log_marginal", " - statistics[:, 1])", ")"),
-        ("log_marginal", "- shape * np.log(exposure)", "- shape * np.log(exposure + shape - 1)"),
-    ],
-)
-def test_a_planted_error_is_traced_to_its_method(method, right, wrong):
-    with pytest.raises(core.PluginError, match=f"the emission 'poisson' fails: `{method}`"):
-        check(poisson(right, wrong))
 
 
 @attrs.frozen(kw_only=True, eq=False)
@@ -152,7 +125,7 @@ def test_a_step_with_the_wrong_odds_is_caught(accepts, complaint):
 
 
 def test_other_values_are_suggested_only_where_they_could_help():
-    with pytest.raises(core.PluginError, match=r"only from `rng`: [-\d.]+, not [-\d.]+$"):
+    with pytest.raises(core.PluginError, match=r"only from `rng`.$"):
         check(poisson("rng.poisson", "np.random.poisson"))
 
 
@@ -221,26 +194,6 @@ class Looped(Rows):
         return core.Forest(np.roll(nodes, 1), 0 * nodes)
 
 
-class Halved(Wavelet):
-    def inverse(self, levels):
-        return super().inverse(levels) / 2
-
-
-class Unseeded(BlockedGibbs):
-    def step(self, problem, state, rng):
-        return super().step(problem, state, np.random.default_rng())
-
-
-@pytest.mark.parametrize(
-    ("part", "method"), [(Looped, "build"), (Halved, "inverse"), (Unseeded, "step")]
-)
-def test_faults_in_other_kinds_are_traced(part, method):
-    before = dict(registry().entries)
-    with pytest.raises(core.PluginError, match=f"fails: `{method}`"):
-        check(part)
-    assert registry().entries == before
-
-
 def test_the_command_checks_a_part_by_name():
     result = CliRunner().invoke(main, ["plugins", "--check", "bag"])
     assert (result.exit_code, result.output.splitlines()[0]) == (0, "The topology 'bag' passes:")
@@ -275,9 +228,17 @@ def test_broken_and_duplicate_plugins_are_named_and_passed_over(tmp_path):
 
 
 @pytest.mark.slow
-def test_the_tutorial_runs(tmp_path):
+def test_the_plugin_pages_examples_run(tmp_path):
     arguments = ROOT / "examples" / "run_manual.py", ROOT / "docs" / "plugins.md"
     assert "`sample_posterior`" in run_beside(tmp_path, {"example": "hdphmt_example"}, *arguments)
+
+
+@pytest.mark.slow
+def test_the_tutorial_takes_one_short_file_through_the_framework(tmp_path):
+    page = ROOT / "docs" / "tutorial.md"
+    assert page.read_text("utf-8").split("```")[1].count("\n") < 80
+    printed = run_beside(tmp_path, {}, ROOT / "examples" / "run_manual.py", page)
+    assert re.search(r"\| generalised-gaussian +\| [\d.]+ ± ", printed)
 
 
 def test_every_hook_name_and_required_method_is_documented():

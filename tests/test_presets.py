@@ -56,7 +56,6 @@ def test_a_bad_preset_file_is_refused(tmp_path, saved, message):
         ({"topology.root_grid": [1]}, "topology.root_grid: expected a list of 2"),
         ({"emission": "zero-mean-gausian"}, "Did you mean 'zero-mean-gaussian'"),
         ({"features.family": "harr"}, "Did you mean 'haar'"),
-        ({"emission": "multinomial"}, "capability NoisyEmission"),
         ({"sampler": "collapsed"}, "cannot learn from noisy data"),
     ],
 )

@@ -8,30 +8,40 @@ import pytest
 
 PUBLIC = {
     "hdphmt": """
-        Categorizer Denoiser Error HDPHMT TreeFeatures denoise load register run runtime
+        Categorizer Denoiser Error HDPHMT ImageModel TreeFeatures denoise load register run runtime
+        deblur inpaint
+    """,
+    "hdphmt.operators": """
+        Convolution Mask Subsampling
     """,
     "hdphmt.noise": """
         CameraNoise CorrelatedNoise CorrelatedPoissonGaussianNoise PoissonGaussianNoise
-        WhiteNoise
+        InterleavedNoise MosaicNoise RicianNoise StripedNoise VaryingNoise WhiteNoise
     """,
     "hdphmt.plots": """
         confusion_matrix curves marginal_fits model_summary pairwise_histograms pictures
         segmentation state_maps
     """,
     "hdphmt.testing": """
-        check geweke_test
+        PartSuite check geweke_test
+    """,
+    "hdphmt.testing.strategies": """
+        evidence forests generators parameters pictures problems transitions values
     """,
     "hdphmt_core": """
-        Array Backend Batch CompiledPredictive CompiledPropagator ConfigError ConjugateEmission
+        Array Backend Batch CensoredEmission CompiledPredictive CompiledPropagator ConfigError
+        ConjugateEmission ContinuousEmission
         Counts Dataset DifferentiableEmission Draw Emission Estimate Evidence FeatureTransform
-        Fit Forest Franchise Head IncompleteEmission Inference InputError InvertibleTransform
-        Linear LogPredictive Lookup Marginals NoiseModel NoisyEmission NoisyPicture Observed
-        Parameters PluginError Problem Propagator Rng Sampler Scene Schedule Stage Task Topology
+        Fit Forest Format Franchise Head IncompleteEmission Inference InputError InvertibleTransform
+        Linear LogPredictive Lookup Marginals NoiseModel NoiseSample NoisyEmission NoisyPicture
+        Observed
+        Parameters PluginError Problem Propagator Rng Sampler Scene Schedule Series Stage Task
+        Topology
         Transitions TreeModel Update WordTransform build compiled compiled_with_callbacks
         count_transitions describe distribute fitted hookimpl jit load_model parallel_map positive
         progress propagator require resolve run_chains sample_concentration sample_dirichlet
         sample_tables sample_trees save_model simulate_states split_levels storable unknown within
-        word_start
+        word_start WienerEmission Inner NoisyBlock Pass Operator
     """,
 }
 
@@ -39,7 +49,7 @@ PUBLIC = {
 @pytest.mark.parametrize("name", PUBLIC)
 def test_the_public_names_are_exactly_these(name):
     module = importlib.import_module(name)
-    assert sorted(module.__all__) == PUBLIC[name].split()
+    assert sorted(module.__all__) == sorted(PUBLIC[name].split())
     assert all(hasattr(module, public) for public in module.__all__)
 
 

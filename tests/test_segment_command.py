@@ -1,14 +1,18 @@
 """`hdphmt segment`, and tables as people save them."""
 
 import csv
+import gzip
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from click.testing import CliRunner
 from numpy.testing import assert_array_equal
 
-from hdphmt._table_forest import read_nodes
-from hdphmt._table_reader import read_table
+import hdphmt
+from hdphmt._io.table_forest import read_nodes
+from hdphmt._io.table_reader import read_table
 from hdphmt.cli import main
 from hdphmt_core import InputError
 
@@ -39,6 +43,10 @@ def read(tmp_path):
         CLEAN.replace("1.5", '"1,5"').replace("-2.25", '"-2,25"').replace("4.0", "4"),
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "\r"),
+        CLEAN.replace("\n", "\n,,-,-\n", 1),
+        CLEAN.replace(",", "\t").encode("utf-16"),
+        CLEAN.replace(",,", ",NA,").replace(",", "   "),
+        CLEAN.replace("\n", "\nCell,Mother,Size,Speed\n,,(µm),(µm/s)\n", 1).encode("cp1252"),
         CLEAN.replace("\n", "\n\n  \n"),
         CLEAN.replace("\n", ",\n"),
         "My cells\nExported,2024\n\n" + CLEAN,
@@ -90,13 +98,14 @@ def test_interleaved_sequences_are_told_apart_and_clocks_left_out(read):
         ("cell;mother;x\n1;;733\n2;1;1,501\n", "row 3: .* may mark decimals or thousands"),
         ("cell\tmother\tx\n1\t\t733\n2\t1\t1.501\n", "row 3: .* decimals or thousands"),
         (SEMICOLONS.replace("4,0", "4.0"), "row 5: .* Use one decimal mark"),
-        (CLEAN.replace("1.5", "1,5"), "row 2: 5 cells, but the header has 4"),
-        (CLEAN.replace("1.5", '"1.5'), "row 2: .* Check its quotes"),
+        (CLEAN.replace("1.5", "1,5"), "row 2: 5 cells, but row 1 has 4"),
+        (CLEAN.replace("1.5", '"1.5'), "Check its quotes"),
         (CLEAN + "Total,,3.25,105\n", "row 6: 'Total' looks like a summary"),
-        (CLEAN.replace("size", ""), "Give every column a name"),
+        (CLEAN.replace("size", "0.5"), "Give every column a name"),
+        (CLEAN + "5,4\n", "row 6: 2 cells, but row 1 has 4"),
         (CLEAN.replace("mother", "mothers"), "unknown column 'mother'. Did you mean 'mothers'"),
         (CLEAN.replace("size", "cell"), "2 columns named 'cell'"),
-        (CLEAN.encode("utf-16"), "not UTF-8"),
+        (bytes(range(256)), "not text"),
         (HEADER, "no rows below its header"),
         ("\n", "is empty"),
     ],
@@ -142,3 +151,111 @@ def test_ids_and_earlier_results_are_not_modelled(read):
 def test_outputs_of_the_wrong_kind_are_refused_before_reading(tmp_path, monkeypatch, line, cause):
     monkeypatch.chdir(tmp_path)
     assert cause in CliRunner().invoke(main, ["segment", "absent.csv", *line.split()]).stderr
+
+
+TRUTH = np.arange(120) // 20 % 2
+LEVELS = (20 * TRUTH + np.random.default_rng(0).normal(size=120)).round(2)
+FRAME = pd.DataFrame({"frame": range(120), "größe": LEVELS})
+
+
+@pytest.fixture
+def segment(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def run(frame, *words):
+        frame.to_csv("in.csv", index=False)
+        quick = [] if "--model" in words else ["--set", "sampler.sweeps=10"]
+        line = ["segment", "in.csv", "-o", "out.csv", "--overwrite", *quick, *words]
+        result = CliRunner().invoke(main, line, catch_exceptions=False)
+        assert result.exit_code == 0, result.output
+        return pd.read_csv("out.csv"), result.output
+
+    return run
+
+
+@pytest.mark.parametrize("name", ["a.xlsx", "a.parquet", "a.csv.gz", "a.txt"])
+def test_every_container_gives_the_same_values(tmp_path, name):
+    writers = {"xlsx": FRAME.to_excel, "parquet": FRAME.to_parquet, "gz": FRAME.to_csv}
+    if write := writers.get(name.split(".")[-1]):
+        write(tmp_path / name, index=False)
+    else:
+        FRAME.to_csv(tmp_path / name, index=False, encoding="cp1252", sep=" ")
+    nodes = read_nodes(read_table(tmp_path / name))
+    assert nodes.columns == ["größe"]
+    assert_array_equal(nodes.values[:, 0], LEVELS)
+    (tmp_path / name).write_bytes((tmp_path / name).read_bytes()[:9])
+    with pytest.raises(InputError, match=name):
+        read_nodes(read_table(tmp_path / name))
+
+
+def test_a_file_that_unpacks_past_the_limit_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr("hdphmt._io.table_reader.MAX_BYTES", 1000)
+    (tmp_path / "a.csv.gz").write_bytes(gzip.compress(b"1\n" * 1000))
+    with pytest.raises(InputError, match="over the limit"):
+        read_table(tmp_path / "a.csv.gz")
+
+
+def test_names_that_repeat_are_joined_with_the_rows_below(read):
+    header = "scorer,net,net,net,net\nbodyparts,nose,nose,tail,tail\ncoords,x,y,x,y\n"
+    nodes = read(header + "".join(f"{n},{n % 2}.5,{n % 3},{n % 4},{n % 5}\n" for n in range(20)))
+    assert nodes.columns == ["nose_x", "nose_y", "tail_x", "tail_y"]
+
+
+@pytest.mark.parametrize("first", ["", "when,x,\n", "0,1,2\n"])
+def test_no_row_of_data_is_taken_for_the_header(read, first):
+    rows = [f"10:00:{n:02},{n % 3}.5," for n in range(20)]
+    rows[0], rows[9] = "10:00:00,4,", "10:00:09,NA,lamp changed"
+    assert read(first + "\n".join(rows)).values[:2, 0].tolist() == [4, 1.5]
+
+
+def test_each_column_that_is_left_out_is_named_with_its_reason(segment):
+    others = {
+        "spot_id": (np.arange(120) ** 2 % 7, "an identifier"),
+        "tick": (np.arange(120) % 40 / 10, "a counter"),
+        "slot": (np.random.default_rng(0).permutation(120), "a counter, out of order"),
+        "day": (np.arange(120) // 50, "a label that only rises"),
+        "unit": (3, "constant"),
+        "dose": (["ND", "1.5"] * 60, "60 of its cells are not numbers"),
+        "mood": (["calm", "wild"] * 60, "words"),
+    }
+    said = segment(FRAME.assign(**{name: pair[0] for name, pair in others.items()}))[1]
+    assert "Using the columns größe." in said and "frame (a clock" in said
+    for name, (_, reason) in others.items():
+        assert f"{name} ({reason}" in said
+
+
+def test_rows_out_of_order_are_pointed_out_and_can_be_sorted(segment):
+    shuffled = FRAME.sample(frac=1, random_state=0)
+    assert '--order "frame"' in segment(shuffled)[1]
+    found = segment(shuffled, "--order", "frame", "--intervals", "visits.csv")[0]
+    assert found["frame"].tolist() == shuffled["frame"].tolist()
+    visits = pd.read_csv("visits.csv")
+    assert visits["first frame"].tolist() == list(range(0, 120, 20))
+    assert visits["length"].tolist() == [20] * 6
+    assert visits["whole"].tolist() == [0, 1, 1, 1, 1, 0]
+
+
+def test_a_saved_model_is_applied_to_a_new_table(segment):
+    words = FRAME.assign(mood=np.array(["calm", "=wild"])[TRUTH])
+    first, said = segment(words, "--family", "mood=categorical", "--save", "model.npz")
+    assert "mood=categorical" in said and "calm (100%)" in said and "dwell time" in said
+    again = segment(words[["mood", "größe"]][30:], "--model", "model.npz")[0]
+    assert again["state"].tolist() == first["state"][30:].tolist()
+    assert "'=wild" in Path("out.csv").read_text()
+
+
+def test_labelled_rows_name_the_states(segment):
+    labels = np.full(120, "", object)
+    labels[[3, 25]] = "rest", "active"
+    found, said = segment(FRAME.assign(seen=labels), "--known", "seen", "--states", "2")
+    assert "0 is active, 1 is rest" in said
+    assert_array_equal(found["state"], 1 - TRUTH)
+
+
+def test_only_the_named_column_is_censored(segment):
+    lives = np.random.default_rng(0).gamma(40, 0.5, 120)
+    cut = FRAME.assign(life=lives.clip(max=20), alive=np.where(lives > 20, "yes", "no"))
+    segment(cut, "--censored", "alive=life", "--family", "life=gamma", "--save", "model.npz")
+    values = hdphmt.load("model.npz").sample([2000])[0]
+    assert values[:, 1].mean() == pytest.approx(20, abs=0.6) != cut["life"].mean()
+    assert "all taken as lower bounds" in segment(cut, "--censored", "alive")[1]

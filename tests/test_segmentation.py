@@ -232,7 +232,10 @@ def test_a_data_frame_keeps_its_names_and_its_gaps(tmp_path):
 
 def test_chains_that_disagree_and_a_transposed_array_are_warned_of():
     with pytest.warns(UserWarning, match="chains disagree"):
-        HDPHMT(sweeps=16, n_chains=3, max_states=64, settings={"sampler.split_merge": 0}).fit(X)
+        # Two states share out a ring in many ways.
+        turns = np.arange(400) / 8
+        ring = np.random.default_rng(0).normal(np.c_[np.cos(turns), np.sin(turns)], 0.3)
+        HDPHMT(n_states=2, sweeps=8, n_chains=6, settings={"correlation": "independent"}).fit(ring)
     with pytest.warns(UserWarning, match="is a step a row"):
         HDPHMT(sweeps=1, max_states=4).fit(X[:12].T)
 

@@ -120,3 +120,20 @@ def test_ssim_equals_scikit_images():
         use_sample_covariance=False,
     )
     assert ssim(CLEAN, NOISY) == pytest.approx(expected, abs=1e-9)
+
+
+def test_bytes_read_into_one_buffer_teach_the_same_as_floats():
+    pictures, buffer = [CLEAN[:64, :64], CLEAN[64:, 64:]], np.empty((64, 64), np.uint8)
+
+    def read():
+        for picture in pictures:
+            buffer[:] = picture
+            yield buffer
+
+    settings = {**QUICK, "features.levels": 3}
+    settings["stages.0.training"] = {"name": "blocked", "max_states": 8, "sweeps": 2}
+    first, second = (
+        hdphmt.Denoiser("haar", settings=settings).fit(source).restore(NOISY, 25).mean
+        for source in (pictures, read())
+    )
+    assert_array_equal(first, second)

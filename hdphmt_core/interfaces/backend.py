@@ -10,6 +10,8 @@ from hdphmt_core.records import Transitions
 
 
 class Backend(Part):
+    """What runs belief propagation, and may replace compiled kernels by twins."""
+
     kind: ClassVar[str] = "backend"
 
     @abstractmethod

@@ -16,6 +16,8 @@ from hdphmt_core.parts import Part
 
 
 class Emission(Part):
+    """How a state gives values: the paper's F, with the prior of its parameters."""
+
     kind: ClassVar[str] = "emission"
 
     def bind(self, values: Array) -> Self:

@@ -9,7 +9,11 @@ from hdphmt_core.parts import Part
 
 
 class FeatureTransform(Part):
+    """A map from a picture to levels of feature vectors, coarsest first."""
+
     kind: ClassVar[str] = "features"
+    # Whether a categorizer or an image model gives it (H, W, 3) pictures, in place of grey ones.
+    sees_colour: ClassVar[bool] = False
 
     def fit(self, images: Sequence[Array], rng: Rng) -> Self:
         """Return a copy that has learned what it needs, such as a codebook, from 2-D images."""

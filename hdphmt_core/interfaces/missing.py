@@ -14,4 +14,7 @@ class IncompleteEmission(Emission):
 
     @abstractmethod
     def impute(self, parameters: Parameters, values: Array, states: Array, rng: Rng) -> Array:
-        """`values` with each partly observed row's gaps drawn, given the rest and its state."""
+        """`values` with each partly observed row's gaps drawn, given the rest and its state.
+
+        A family whose other methods can skip single entries may leave them as they are.
+        """

@@ -1,19 +1,71 @@
 """Noise models: what corrupted a picture."""
 
 from abc import abstractmethod
+from collections.abc import Callable
 from typing import ClassVar
 
 import attrs
+import numpy as np
 
 from hdphmt_core.arrays import Array
 from hdphmt_core.parts import Part, fitted
 
 
 @attrs.frozen(kw_only=True, eq=False)
+class NoiseSample:
+    """Parts of a picture or a stack, and where they lie in it.
+
+    Parameters
+    ----------
+    crops : ndarray of shape (n, C, h, w)
+        In float64, with NaN where there is no data.
+    origins : ndarray of shape (n, 3)
+        Each crop's plane, top row and left column. Rows and columns are multiples of 16.
+    shape : tuple of int
+        The number of planes, and their height and width.
+    read_plane : callable
+        Gives a sample of any one plane, from its number.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> NoiseSample.of_planes(np.zeros((5, 1, 20, 30))).shape
+    (5, 20, 30)
+    """
+
+    crops: Array
+    origins: Array
+    shape: tuple[int, int, int]
+    read_plane: Callable[[int], "NoiseSample"]
+
+    @classmethod
+    def of_planes(cls, planes: Array) -> "NoiseSample":
+        """The sample that holds the whole of `planes` (n, C, H, W)."""
+        origins = np.arange(len(planes))[:, None] * np.array([1, 0, 0])
+        return cls(
+            crops=planes,
+            origins=origins,
+            shape=(len(planes), planes.shape[2], planes.shape[3]),
+            read_plane=lambda number: cls.of_planes(planes[number : number + 1]),
+        )
+
+
+@attrs.frozen(kw_only=True, eq=False)
 class NoiseModel(Part):
     """Noise that is Gaussian and stationary once `stabilise` has been applied.
 
-    `sigma` is its root mean square over the picture, in the picture's units. `estimate` sets it.
+    Parameters
+    ----------
+    sigma : float or None
+        Its root mean square over the picture, in the picture's units. `estimate` sets it.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from hdphmt_core import resolve
+    >>> crops = np.random.default_rng(0).normal(100, 10, (1, 1, 128, 128))
+    >>> round(resolve(NoiseModel, "white").estimate(crops).sigma)
+    10
     """
 
     kind: ClassVar[str] = "noise"
@@ -26,18 +78,36 @@ class NoiseModel(Part):
         `crops` (n, C, h, w) are float64 parts of one picture or stack, NaN where there is no data.
         """
 
+    def estimate_from_sample(self, sample: NoiseSample) -> "NoiseModel":
+        """As `estimate`, for a model that needs to know where the crops lie."""
+        return self.estimate(sample.crops)
+
+    def however_faint(self) -> "NoiseModel":
+        """The model to estimate before deblurring, which would amplify even harmless grain."""
+        return self
+
+    def for_tile(self, plane: int, rows: slice, columns: slice) -> "NoiseModel":
+        """The model of one tile of one plane, if the noise varies with position or plane.
+
+        The denoiser calls `autocovariance`, `stabilise` and `undo` on what this returns.
+        """
+        return self
+
     @abstractmethod
     def autocovariance(self, channels: int) -> Array:
         """Of the stabilised noise, (C, C, h, w), with odd sides and zero lag at the centre."""
 
     def stabilise(self, pixels: Array) -> Array:
-        """Map each value of (C, H, W) so that the noise no longer depends on it."""
+        """Map (C, H, W) so that the noise no longer depends on the values.
+
+        The result may have another shape, as when a mosaic becomes its four planes.
+        """
         return pixels
 
     def undo(self, mean: Array, variance: Array, noisy: Array) -> tuple[Array, Array]:
         """The clean picture's mean and variance, from those of the denoised stabilised one.
 
-        `noisy` is what was given to `stabilise`. All are (C, H, W).
+        `noisy` is what was given to `stabilise`, and both results have its shape.
         """
         return mean, variance
 

@@ -14,9 +14,14 @@ from hdphmt_core.records import Transitions
 
 @attrs.frozen(eq=False)
 class Lookup:
-    """Log evidence `table[index]`, left unexpanded: `table` is (V, K) and `index` (n,).
+    """Log evidence ``table[index]``, left unexpanded.
 
-    Hand every batch the same table object, and the leaves' messages are computed only once.
+    Parameters
+    ----------
+    table : ndarray of shape (V, K)
+        Hand every batch the same object, and the leaves' messages are computed only once.
+    index : ndarray of shape (n,)
+        Each node's row.
     """
 
     table: Array
@@ -28,9 +33,16 @@ class Lookup:
 
 @attrs.frozen(eq=False)
 class Linear:
-    """Log evidence `features @ coefficients`, left unmultiplied: they are (n, F) and (F, K).
+    """Log evidence ``features @ coefficients``, left unmultiplied.
 
     The product is then made a few rows at a time, and used while it is still in cache.
+
+    Parameters
+    ----------
+    features : ndarray of shape (n, F)
+        Of the nodes.
+    coefficients : ndarray of shape (F, K)
+        Of the states.
     """
 
     features: Array
@@ -52,7 +64,17 @@ Evidence: TypeAlias = Array | Lookup | Linear
 
 @attrs.frozen(eq=False)
 class Marginals:
-    """`probabilities` (n, K), and on request the expected counts, shaped as the transitions."""
+    """What belief propagation finds for a batch.
+
+    Parameters
+    ----------
+    probabilities : ndarray of shape (n, K)
+        Of each node's states.
+    log_likelihood : float
+        Of the batch.
+    root_counts, child_counts : ndarray, optional
+        On request, the expected counts, shaped as the transitions.
+    """
 
     probabilities: Array
     log_likelihood: float
@@ -61,7 +83,15 @@ class Marginals:
 
 
 class Propagator(ABC):
-    """Every array of nodes, given or returned, is in the schedule's order."""
+    """Belief propagation under one set of transitions.
+
+    Every array of nodes, given or returned, is in the schedule's order.
+
+    Parameters
+    ----------
+    transitions : Transitions
+        The model's.
+    """
 
     def __init__(self, transitions: Transitions) -> None:
         self.transitions = transitions
@@ -81,6 +111,14 @@ class Propagator(ABC):
     @abstractmethod
     def most_likely(self, schedule: Schedule, evidence: Evidence) -> Array:
         """The most probable joint states, by max-product."""
+
+    def pruned_marginals(self, schedule: Schedule, evidence: Array, tolerance: float) -> Array:
+        """The marginals (n, K), for which messages may leave out unlikely states.
+
+        A back end may ignore a state that is under `tolerance` times as likely as a node's best.
+        By default none is ignored.
+        """
+        return self.marginals(schedule, evidence).probabilities
 
     def check(self, schedule: Schedule, evidence: Evidence) -> None:
         """Refuse what would send a kernel out of bounds, or poison its sums."""

@@ -14,12 +14,22 @@ from hdphmt_core.parts import Part, positive, within
 from hdphmt_core.records import Counts, Draw, Transitions
 
 # Transitions take 8 K^2 bytes a label, and a sweep K^2 operations a node.
-MOST_STATES = 4096
+MAX_STATES = 4096
 
 
 @attrs.frozen(eq=False)
 class Problem:
-    """What to learn from. `earlier` are counts from other data, which are held fixed."""
+    """What a sampler learns from.
+
+    Parameters
+    ----------
+    data : Dataset
+        The forests.
+    emission : Emission
+        The family, bound.
+    earlier : Counts, optional
+        From other data. They are held fixed.
+    """
 
     data: Dataset
     emission: Emission
@@ -28,17 +38,33 @@ class Problem:
 
 @attrs.frozen(kw_only=True, eq=False)
 class Sampler(Part):
-    """A state is anything that a model file can hold: arrays, numbers, dicts, storable records.
+    """A Markov chain over the model, as a start and a step.
 
-    Of each chain's `sweeps`, `draws` are kept, evenly spaced after `burn_in` (by default half) and
-    ending with the last.
+    Its state is anything that a model file can hold: arrays, numbers, dicts, storable records.
+
+    Parameters
+    ----------
+    max_states : int
+        The truncation.
+    sweeps : int
+        Of each chain.
+    burn_in : int, optional
+        Sweeps before any draw is kept. By default, half.
+    draws : int
+        Kept from each chain, evenly spaced and ending with the last sweep.
+    n_chains : int
+        Independent chains.
+    alpha, gamma : float
+        The concentrations.
     """
 
     kind: ClassVar[str] = "sampler"
     # Whether its steps keep the posterior, which `hdphmt.testing` then checks.
     exact: ClassVar[bool] = True
+    # Whether each draw has exactly `max_states` states, which keep their numbers.
+    is_truncated: ClassVar[bool] = True
 
-    max_states: int = attrs.field(default=32, validator=within(1, MOST_STATES))
+    max_states: int = attrs.field(default=32, validator=within(1, MAX_STATES))
     sweeps: int = attrs.field(default=100, validator=within(1))
     burn_in: int | None = attrs.field(default=None, validator=within(0))
     draws: int = attrs.field(default=1, validator=within(1))
@@ -53,6 +79,10 @@ class Sampler(Part):
     @property
     def burn_in_sweeps(self) -> int:
         return self.sweeps // 2 if self.burn_in is None else self.burn_in
+
+    def ignored_settings(self, use: str) -> dict[str, str]:
+        reason = "only the last sweep is kept. Set draws above 1."
+        return super().ignored_settings(use) | ({"burn_in": reason} if self.draws == 1 else {})
 
     def check(self, emission: Emission, noisy: bool) -> None:
         """Raise a `ConfigError` if this sampler cannot work with the emission, or with noise."""

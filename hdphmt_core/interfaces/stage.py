@@ -1,14 +1,18 @@
-"""Stages: the steps of a denoiser, each improving on the last one's estimate."""
+"""Stages: the steps of a denoiser, each improving on the last one's estimate; and passes."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
-from typing import ClassVar, Self
+from collections.abc import Callable, Sequence
+from typing import ClassVar, Protocol, Self
 
 import attrs
+import numpy as np
 
 from hdphmt_core.arrays import Array, Rng
+from hdphmt_core.errors import ConfigError
+from hdphmt_core.execution import parallel_map
 from hdphmt_core.interfaces.emission import Emission
 from hdphmt_core.interfaces.features import FeatureTransform
+from hdphmt_core.interfaces.operator import Operator
 from hdphmt_core.interfaces.sampler import Sampler
 from hdphmt_core.interfaces.topology import Topology
 from hdphmt_core.parts import Part
@@ -18,7 +22,21 @@ from hdphmt_core.records import Fit, storable
 @storable("tree-model")
 @attrs.frozen(eq=False, kw_only=True)
 class TreeModel:
-    """The parts of one hidden Markov tree over pictures, and what they learned, if anything."""
+    """The parts of one hidden Markov tree over pictures, and what they learned, if anything.
+
+    Parameters
+    ----------
+    features : FeatureTransform
+        From a picture to levels.
+    topology : Topology
+        From levels to a forest.
+    emission : Emission
+        The nodes' family.
+    sampler : Sampler
+        What learns.
+    fit : Fit, optional
+        What it learned.
+    """
 
     features: FeatureTransform
     topology: Topology
@@ -29,10 +47,14 @@ class TreeModel:
 
 @attrs.frozen(eq=False)
 class NoisyPicture:
-    """Finite `pixels` (C, H, W), scaled to the contrast of a photograph from 0 to 255.
+    """What a stage denoises. The noise is Gaussian and stationary.
 
-    The noise is Gaussian and stationary. Its `autocovariance` (C, C, h, w) has odd sides with zero
-    lag at the centre, so white noise has h = w = 1.
+    Parameters
+    ----------
+    pixels : ndarray of shape (C, H, W)
+        Finite, and scaled to the contrast of a photograph from 0 to 255.
+    autocovariance : ndarray of shape (C, C, h, w)
+        With odd sides and zero lag at the centre, so white noise has h = w = 1.
     """
 
     pixels: Array
@@ -41,13 +63,74 @@ class NoisyPicture:
 
 @attrs.frozen(eq=False)
 class Estimate:
-    """The clean picture's posterior `mean` and `variance`, both (C, H, W)."""
+    """The posterior of a clean picture.
+
+    Parameters
+    ----------
+    mean, variance : ndarray
+        Both shaped as the noisy pixels.
+    """
 
     mean: Array
     variance: Array
 
 
+@attrs.frozen(eq=False)
+class NoisyBlock:
+    """One tile of neighbouring planes, scaled as a `NoisyPicture` is.
+
+    Parameters
+    ----------
+    pixels : ndarray of shape (T, Z, C, H, W)
+        Finite values. T and Z are 1 unless one of the preset's passes uses neighbours.
+    autocovariance : ndarray of shape (C, C, h, w)
+        Of the noise within a plane, and the same for every plane.
+    is_stabilised : bool
+        Whether the values went through a variance-stabilising transform.
+    operator : Operator or None
+        What made the pixels from the scene. Only a pass that `undoes_operators` is given one.
+    weights : ndarray or None
+        With an operator, what each pixel's noise variance is divided by: 0 where there is no data.
+    holes : ndarray of bool or None
+        Which pixels are no data, and were filled in from those around them in their plane.
+    """
+
+    pixels: Array
+    autocovariance: Array
+    is_stabilised: bool = False
+    operator: Operator | None = None
+    weights: Array | None = None
+    holes: Array | None = None
+
+    def map_planes(self, denoise: Callable[["NoisyBlock"], Estimate]) -> Estimate:
+        """Denoise each plane as a block of its own, on the runtime's threads.
+
+        Parameters
+        ----------
+        denoise : callable
+            From a block with T = Z = 1 to its estimate.
+
+        Returns
+        -------
+        Estimate
+            Of the whole block.
+        """
+        places = list(np.ndindex(self.pixels.shape[:2]))
+        if len(places) == 1:
+            return denoise(self)
+        planes = (
+            attrs.evolve(self, pixels=self.pixels[place][None, None], holes=None)
+            for place in places
+        )
+        mean, variance = np.empty_like(self.pixels), np.empty_like(self.pixels)
+        for place, found in zip(places, parallel_map(denoise, planes), strict=True):
+            mean[place], variance[place] = found.mean[0, 0], found.variance[0, 0]
+        return Estimate(mean, variance)
+
+
 class Stage(Part):
+    """A step of a denoiser, which improves on the last one's estimate."""
+
     kind: ClassVar[str] = "stage"
 
     def check(self, model: TreeModel) -> None:
@@ -57,8 +140,68 @@ class Stage(Part):
         """Learn from clean 2-D pictures, scaled as in `NoisyPicture`. Stages learn in order."""
         return self, model
 
+    def draft(self) -> Self:
+        """A cheaper copy, for passes that run the stages many times."""
+        return self
+
     @abstractmethod
     def apply(
         self, model: TreeModel, picture: NoisyPicture, previous: Estimate | None, rng: Rng
     ) -> Estimate:
         """Denoise a picture of any size."""
+
+
+class Inner(Protocol):
+    """The denoiser that a pass wraps. With `draft`, its stages run as their drafts.
+
+    Parameters
+    ----------
+    *args, **kwargs : None
+        It is a protocol, and is not constructed.
+    """
+
+    def __call__(self, block: NoisyBlock, draft: bool = ...) -> Estimate: ...
+
+
+class Pass(Stage):
+    """A stage that runs the others, on whatever pictures and as often as it likes.
+
+    A preset lists these under `passes`, innermost first.
+
+    Attributes
+    ----------
+    uses_neighbours : bool
+        Whether a stack should come in blocks of several planes.
+    undoes_operators : bool
+        Whether it is a solver. For a block with an operator it then runs outermost, and gives
+        the scene's frame. Presets that name no solver are given "splitting".
+    """
+
+    uses_neighbours: ClassVar[bool] = False
+    undoes_operators: ClassVar[bool] = False
+
+    @abstractmethod
+    def run(self, model: TreeModel, block: NoisyBlock, inner: Inner, rng: Rng) -> Estimate:
+        """Denoise a block of any size.
+
+        Parameters
+        ----------
+        model : TreeModel
+            The preset's parts.
+        block : NoisyBlock
+            What to denoise. It must not be changed.
+        inner : callable
+            ``inner(block, draft=False)`` runs the stages, and the passes before this one.
+        rng : numpy.random.Generator
+            The only source of randomness.
+
+        Returns
+        -------
+        Estimate
+            Shaped as the block's pixels.
+        """
+
+    def apply(
+        self, model: TreeModel, picture: NoisyPicture, previous: Estimate | None, rng: Rng
+    ) -> Estimate:
+        raise ConfigError(f"{self.name!r} is a pass, which needs stages to run.")

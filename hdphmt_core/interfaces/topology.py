@@ -13,6 +13,8 @@ from hdphmt_core.parts import Part
 
 
 class Topology(Part):
+    """How the levels of a feature transform are linked into a forest."""
+
     kind: ClassVar[str] = "topology"
 
     @abstractmethod
@@ -28,7 +30,20 @@ class Topology(Part):
 
 
 def split_levels(per_node: Array, like: Sequence[Array]) -> list[Array]:
-    """Reshape (N, ...) into the grids of the levels `like`: the reverse of `Topology.observe`."""
+    """Put a value for each node back on the levels' grids: the reverse of `Topology.observe`.
+
+    Parameters
+    ----------
+    per_node : ndarray of shape (N, ...)
+        In the forest's order.
+    like : sequence of ndarray
+        The levels.
+
+    Returns
+    -------
+    list of ndarray
+        A grid for each level.
+    """
     bounds = np.cumsum([level.shape[0] * level.shape[1] for level in like])[:-1]
     pieces = zip(np.split(per_node, bounds), like, strict=True)
     return [piece.reshape(level.shape[:2] + per_node.shape[1:]) for piece, level in pieces]

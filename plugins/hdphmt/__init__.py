@@ -4,9 +4,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from hdphmt._categorizer import Categorizer, TreeFeatures
-    from hdphmt._denoiser import Denoiser, denoise
-    from hdphmt._hdphmt import HDPHMT
+    from hdphmt._estimators.categorizer import Categorizer, TreeFeatures
+    from hdphmt._estimators.deblurring import deblur, inpaint
+    from hdphmt._estimators.denoiser import Denoiser, denoise
+    from hdphmt._estimators.hdphmt import HDPHMT
+    from hdphmt._estimators.image_model import ImageModel
     from hdphmt._loading import load
     from hdphmt.experiments.runner import run
     from hdphmt_core.errors import Error
@@ -18,8 +20,11 @@ __all__ = [
     "Categorizer",
     "Denoiser",
     "Error",
+    "ImageModel",
     "TreeFeatures",
+    "deblur",
     "denoise",
+    "inpaint",
     "load",
     "register",
     "run",
@@ -28,21 +33,26 @@ __all__ = [
 
 # Names are imported on first use, so that nobody waits for libraries that they do not need.
 _HOMES = {
-    "HDPHMT": "hdphmt._hdphmt",
-    "Categorizer": "hdphmt._categorizer",
-    "TreeFeatures": "hdphmt._categorizer",
-    "Denoiser": "hdphmt._denoiser",
-    "denoise": "hdphmt._denoiser",
+    "HDPHMT": "hdphmt._estimators.hdphmt",
+    "Categorizer": "hdphmt._estimators.categorizer",
+    "TreeFeatures": "hdphmt._estimators.categorizer",
+    "ImageModel": "hdphmt._estimators.image_model",
+    "Denoiser": "hdphmt._estimators.denoiser",
+    "denoise": "hdphmt._estimators.denoiser",
+    "deblur": "hdphmt._estimators.deblurring",
+    "inpaint": "hdphmt._estimators.deblurring",
     "load": "hdphmt._loading",
     "run": "hdphmt.experiments.runner",
     "Error": "hdphmt_core.errors",
     "register": "hdphmt_core.registry",
     "runtime": "hdphmt_core.execution",
 }
-_SUBMODULES = ("noise", "plots", "testing")
+_SUBMODULES = ("noise", "operators", "plots", "testing")
 
 
 def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return import_module("importlib.metadata").version("hdphmt")
     if name in _SUBMODULES:
         return import_module(f"hdphmt.{name}")
     if name in _HOMES:
@@ -51,4 +61,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return [*__all__, *_SUBMODULES]
+    return [*__all__, *_SUBMODULES, "__version__"]

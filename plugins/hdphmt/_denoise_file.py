@@ -1,149 +1,155 @@
-"""Denoising one file into another, a plane at a time."""
+"""Restoring one file into another, a few planes at a time."""
 
 import math
-import tempfile
-from collections.abc import Iterator
-from contextlib import ExitStack
+from collections.abc import Callable
+from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import IO
+from typing import TYPE_CHECKING
 
 import attrs
 import numpy as np
 
-from hdphmt._denoiser import Denoiser
-from hdphmt.images import Series, as_measurement, check_writable, open_image, write_series
-from hdphmt_core import Array, NoiseModel
+from hdphmt._io.file_stack import FileStack
+from hdphmt._io.masks import open_mask
+from hdphmt._io.reading import open_image
+from hdphmt._io.sink import Sink
+from hdphmt._io.writing import check_writable, write_series
+from hdphmt_core import Array
 from hdphmt_core.files import atomic_write
-from hdphmt_plugins.tasks.restoration import Restorer, Stack, float_type, restore_planes
+from hdphmt_plugins.tasks.denoise.driver import Restoration
+from hdphmt_plugins.tasks.denoise.inversion import Inversion
+from hdphmt_plugins.tasks.denoise.stack import Stack
+
+if TYPE_CHECKING:
+    from hdphmt.plots.report import Sample
 
 _ROUNDING_VARIANCE = 1 / 12
 # Rounding is worth a warning when it costs this many dB, and this share of the gain.
 _COSTLY_ROUNDING_DB = 0.5
 _COSTLY_SHARE = 0.15
+_COSTLY_CLIPPING = 0.005
+_MAX_REPORT_ROWS = 6
+
+
+@attrs.frozen
+class Destination:
+    source: Path
+    output: Path
+    std: Path | None = None
+    report: Path | None = None
+
+    @property
+    def targets(self) -> list[Path]:
+        return [path for path in (self.output, self.std, self.report) if path]
 
 
 @attrs.frozen(kw_only=True, eq=False)
 class FileJob:
-    denoiser: Denoiser
-    noise: NoiseModel
-    data_range: float | None = None
+    """`plan` measures a stack and says what is done to it. The rest is how files are read."""
+
+    plan: Callable[[Stack], Restoration]
     channel_axis: int | None = None
+    axes: str | None = None
+    datasets: tuple[str, ...] = ()
+    mask: Path | None = None
     as_float: bool = False
 
-    def run(self, source: Path, output: Path, std_output: Path | None) -> list[str]:
+    def run(self, where: Destination) -> list[str]:
         """Write the results, whole or not at all, and return what the user should be told."""
         notes: list[str] = []
+        samples: list[Sample] | None = [] if where.report else None
         with ExitStack() as stack:
             # Entered first, so that nothing is renamed until all is written and the input closed.
-            temporary = stack.enter_context(atomic_write(output))
-            std_temporary = stack.enter_context(atomic_write(std_output)) if std_output else None
-            found = stack.enter_context(open_image(source, self.channel_axis))
-            results = [self._layout_of_result(series) for series in found]
-            maps = [as_measurement(series) for series in found]
-            check_writable(output, results)
-            spool = None
-            if std_output:
-                check_writable(std_output, maps)
-                # Two files cannot both be streamed from one pass, so the deviations wait here.
-                spool = stack.enter_context(tempfile.TemporaryFile(dir=std_output.parent))
-            contents = [
-                (result, self._planes(series, result, spool, notes))
-                for series, result in zip(found, results, strict=True)
-            ]
-            write_series(temporary, contents, name=output)
-            if spool and std_output and std_temporary:
-                spool.seek(0)
-                spooled = [(series, _spooled(spool, series)) for series in maps]
-                write_series(std_temporary, spooled, name=std_output)
-        return notes + list(dict.fromkeys(note for series in found for note in series.notes))
-
-    def _layout_of_result(self, series: Series) -> Series:
-        return attrs.evolve(series, dtype=float_type(series.dtype)) if self.as_float else series
-
-    def _planes(
-        self, series: Series, result: Series, spool: IO[bytes] | None, notes: list[str]
-    ) -> Iterator[Array]:
-        alphas: dict[int, Array] = {}
-
-        def colours(index: int) -> Array:
-            plane = series.read(index)
-            return plane if series.alpha is None else np.delete(plane, series.alpha, axis=0)
-
-        def colours_keeping_alpha(index: int) -> Array:
-            plane = series.read(index)
-            if series.alpha is None:
-                return plane
-            alphas[index] = plane[series.alpha].copy()
-            return np.delete(plane, series.alpha, axis=0)
-
-        shape = len(series.colours), series.height, series.width
-        channel_of = _channel_of_each_plane(series)
-        restorers = []
-        for channel in range(channel_of.max() + 1):
-            members = np.flatnonzero(channel_of == channel)
-            planes = Stack(lambda at, members=members: colours(members[at]), len(members), shape)  # type: ignore[misc]
-            restorers.append(self.denoiser._restorer(planes, self.noise, self.data_range))
-            label = f"channel {channel}: " if channel_of.any() else ""
-            notes.append(label + _finding(restorers[-1]))
-
-        whole = Stack(colours_keeping_alpha, series.planes, shape)
-        restored = restore_planes(whole, lambda at: restorers[channel_of[at]], with_std=bool(spool))
-        error = 0.0
-        for index, plane in enumerate(restored):
-            error += plane.error / series.planes
-            if index == series.planes - 1 and result.dtype.kind in "iu":
-                notes.extend(_rounding_warning(restorers, error))
-            if spool and plane.std is not None:
-                spool.write(np.ascontiguousarray(plane.std, np.float32).data)
-            values = _in_type(plane.mean, result.dtype, series.bits)
-            yield (
-                values
-                if series.alpha is None
-                else np.insert(values, series.alpha, alphas.pop(index), axis=0)
+            temporary = {path: stack.enter_context(atomic_write(path)) for path in where.targets}
+            found = stack.enter_context(
+                open_image(where.source, self.channel_axis, self.axes, self.datasets, None)
             )
+            masks = [open_mask(self.mask, one, stack) if self.mask else None for one in found]
+            results = [
+                stack.enter_context(closing(Sink.for_result(one, where.output, self.as_float)))
+                for one in found
+            ]
+            check_writable(where.output, results)
+            maps = []
+            if std := where.std:
+                maps = [stack.enter_context(closing(Sink.for_map(one, std))) for one in found]
+                check_writable(std, maps)
+            for one in found:
+                if one.planes > 1 or found[1:]:  # so that a file cut short fails before the work
+                    one.stored(one.planes - 1)
+            for at, one in enumerate(found):
+                label = f"{one.series.name or f'image {at}'}: " if found[1:] else ""
+                sinks = results[at], maps[at] if maps else None
+                notes += self._restore(one, masks[at], *sinks, label, samples)
+            every = [sink.series for sink in results]
+            lost = write_series(temporary[where.output], every, name=where.output)
+            if std:
+                write_series(temporary[std], [sink.series for sink in maps], name=std)
+            if where.report and samples:
+                from hdphmt.plots.report import report
+
+                report(where.source.name, samples).savefig(temporary[where.report])
+        notes += [note for one in found for note in one.notes]
+        notes += [note for series in every for note in series.notes]
+        return list(dict.fromkeys(notes)) + [f"not kept: {', '.join(lost)}"] * bool(lost)
+
+    def _restore(
+        self,
+        source: FileStack,
+        mask: Callable[[int], Array] | None,
+        result: Sink,
+        deviation: Sink | None,
+        label: str,
+        samples: "list[Sample] | None",
+    ) -> list[str]:
+        stack, notes, error, sigmas = source.stack(mask), [], 0.0, []
+        if mask:  # masks of the opposite sense are common, and this shows one
+            share = np.mean(mask(source.planes // 2))
+            where = " of the middle plane" if source.planes > 1 else ""
+            notes.append(f"{label}the mask marks {share:.0%}{where} as having no data")
+        for channel, (own, numbers) in enumerate(stack.by_channel()):
+            restoration = self.plan(own)
+            name = label + (f"channel {channel}: " if own.count < stack.count else "")
+            notes.extend(name + note for note in restoration.notes)
+            noise = restoration.measured.noise
+            # What rounding costs is known only beside the gain of denoising.
+            sigmas.append(0 if isinstance(restoration, Inversion) else noise.sigma or 0)
+            middle = (
+                np.ravel_multi_index([n // 2 for n in own.shape], own.shape) if own.shape else 0
+            )
+            for number, plane in restoration.planes(with_std=deviation is not None):
+                error += plane.error / source.planes
+                if samples is not None and number == middle and len(samples) < _MAX_REPORT_ROWS:
+                    from hdphmt.plots.report import Sample
+
+                    title = name + (
+                        f"plane {number + 1} of {own.count}"
+                        * (own.count > 1 and not source.sections)
+                    )
+                    samples.append(Sample.cropped(title, own.data(number), plane.mean, noise))
+                result.put(int(numbers[number]), plane.mean)
+                if deviation and plane.std is not None:
+                    deviation.put(int(numbers[number]), plane.std)
+            notes.extend(f"warning: {name}{line}" for line in restoration.measured.warnings)
+        if result.dtype.kind in "iu":
+            step = abs(result.series.scaling[0])
+            notes += _rounding_warning(np.mean(np.square(sigmas)) / step**2, error / step**2)
+        if result.clipped_share > _COSTLY_CLIPPING:
+            notes.append(
+                f"warning: {label}clipping to {result.dtype} changes the sum of the values by "
+                f"{result.clipped_share:.1%}. Give --float to keep it"
+            )
+        return notes
 
 
-def _channel_of_each_plane(series: Series) -> Array:
-    """Channels stored as planes of their own are separate exposures, each with its own noise."""
-    if "C" not in series.stack_axes:
-        return np.zeros(series.planes, int)
-    return np.unravel_index(np.arange(series.planes), series.stack_shape)[
-        series.stack_axes.index("C")
-    ]
-
-
-def _finding(restorer: Restorer) -> str:
-    return restorer.noise.summary() if restorer.noise.sigma else "no noise, so left as it is"
-
-
-def _in_type(values: Array, dtype: np.dtype[np.generic], bits: int | None) -> Array:
-    """Round and clip, in place to spare a large picture's memory."""
-    if dtype.kind == "f":
-        largest = np.finfo(dtype.name).max
-        np.clip(values, -largest, largest, out=values, where=np.isfinite(values))
-        return values.astype(dtype, copy=False)
-    limits = np.iinfo(dtype.name)
-    # The largest 64-bit integers have no float of their own, and the nearest one would wrap.
-    highest = float(limits.max) if limits.bits < 64 else math.nextafter(limits.max, 0)
-    if bits and dtype.kind == "u":
-        highest = min(highest, 2**bits - 1)
-    return np.clip(np.rint(values, out=values), limits.min, highest, out=values).astype(dtype)
-
-
-def _rounding_warning(restorers: list[Restorer], error: float) -> list[str]:
-    noise = float(np.mean([(restorer.noise.sigma or 0) ** 2 for restorer in restorers]))
+def _rounding_warning(noise: float, error: float) -> list[str]:
+    """Given the variances of the noise and of the result, in steps of the stored values."""
     if not 0 < error < noise or noise < _ROUNDING_VARIANCE:
         return []
-    gain, cost = 10 * np.log10([noise / error, 1 + _ROUNDING_VARIANCE / error])
+    gain, cost = 10 * math.log10(noise / error), 10 * math.log10(1 + _ROUNDING_VARIANCE / error)
     if min(cost, gain) < max(_COSTLY_ROUNDING_DB, _COSTLY_SHARE * gain):
         return []
     return [
         f"warning: rounding to whole numbers loses about {min(cost, gain):.1f} of the "
         f"{gain:.1f} dB gained. Give --float to keep it"
     ]
-
-
-def _spooled(spool: IO[bytes], series: Series) -> Iterator[Array]:
-    shape = series.samples, series.height, series.width
-    for _ in range(series.planes):
-        yield np.frombuffer(spool.read(4 * math.prod(shape)), np.float32).reshape(shape)

@@ -6,7 +6,7 @@ import numpy as np
 
 from hdphmt_core import Fit
 
-FEWEST_SWEEPS = 8
+MIN_SWEEPS = 8
 
 
 def diagnose(fit: Fit, burn_in: int) -> dict[str, dict[str, float]]:
@@ -19,7 +19,7 @@ def diagnose(fit: Fit, burn_in: int) -> dict[str, dict[str, float]]:
     found = {}
     for name, trace in fit.trace.items():
         kept = trace[:, burn_in:]
-        varies = kept.shape[1] >= FEWEST_SWEEPS and np.ptp(kept) > 0
+        varies = kept.shape[1] >= MIN_SWEEPS and np.ptp(kept) > 0
         with np.errstate(divide="ignore", invalid="ignore"):  # chains stuck at different values
             found[name] = {
                 "r_hat": float(array_stats.rhat(kept)) if varies and len(kept) > 1 else math.nan,

@@ -1,5 +1,7 @@
 """From a user's arrays to observations on a forest."""
 
+import warnings
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,7 +10,7 @@ from numpy.typing import ArrayLike
 from hdphmt_core import Array, Forest, InputError
 
 # Each direction has a transition matrix of its own.
-MOST_DIRECTIONS = 256
+MAX_DIRECTIONS = 256
 
 
 def as_values(X: Any) -> Array:
@@ -21,7 +23,7 @@ def as_values(X: Any) -> Array:
     except (TypeError, ValueError) as error:
         remedy = "Join several sequences end to end, and give their `lengths`."
         if hasattr(X, "select_dtypes"):
-            remedy = f"Leave out {list(X.select_dtypes(exclude=['number', 'bool']))}."
+            remedy = f"Leave out {list(words_in(X))}, or give families='auto'."
         raise InputError(
             f"X must be one array of numbers, (rows, columns): {error}. {remedy}"
         ) from error
@@ -37,6 +39,55 @@ def column_names(X: Any) -> tuple[str, ...] | None:
     """Those of a data frame, if they are text."""
     names = tuple(getattr(X, "columns", ()))
     return names if names and all(isinstance(name, str) for name in names) else None
+
+
+def words_in(X: Any) -> dict[str, tuple[str, ...]]:
+    """The sorted words of each of a data frame's columns that does not hold numbers."""
+    if not hasattr(X, "select_dtypes"):
+        return {}
+    text = X.select_dtypes(exclude=["number", "bool", "datetime", "datetimetz", "timedelta"])
+    return {str(name): tuple(sorted(set(map(str, text[name].dropna().unique())))) for name in text}
+
+
+def encoded(X: Any, words: Mapping[str, Sequence[str]]) -> Any:
+    """A data frame with each word's position among its column's `words` in its place."""
+    if not (words and hasattr(X, "iloc")):
+        return X
+    X = X.copy(deep=False)
+    for name in (name for name in X.columns if str(name) in words):
+        places = {word: at for at, word in enumerate(words[str(name)])}
+        codes = X[name].astype("string").map(places).astype(float)
+        for word in X[name][codes.isna()].dropna()[:1]:
+            warnings.warn(
+                f"the model has never seen {word!r} in {name!r}, and takes it as missing.",
+                stacklevel=4,
+            )
+        X[name] = codes
+    return X
+
+
+def as_censored(censored: ArrayLike | None, values: Array) -> Array | None:
+    """(N, D) flags, or None if no value is censored. A missing value is no bound."""
+    if censored is None:
+        return None
+    flags = np.asarray(censored)
+    if flags.shape not in (values.shape[:1], values.shape) or not np.isin(flags, (0, 1)).all():
+        raise InputError(
+            f"censored must be True or False for each of the {len(values)} rows, or for each cell "
+            f"of {values.shape}. It has the shape {flags.shape} and the type {flags.dtype}."
+        )
+    flags = flags.astype(bool).reshape(len(values), -1) & ~np.isnan(values)
+    return flags if flags.any() else None
+
+
+def as_known(known: ArrayLike | None, n_rows: int) -> Array | None:
+    """(N,) states, or None if no row has one."""
+    if known is None:
+        return None
+    states = _whole_numbers(known, "known")
+    if len(states) != n_rows or states.min() < -1:
+        raise InputError(f"known must have a state from 0, or -1, for each of the {n_rows} rows.")
+    return states if states.max() >= 0 else None
 
 
 def as_forest(
@@ -68,9 +119,9 @@ def as_forest(
     if len(label) != len(parent):
         raise InputError(f"there are {len(parent)} rows, but {len(label)} directions.")
     label[parent < 0] = 0
-    for row in np.flatnonzero((label < 0) | (label >= MOST_DIRECTIONS))[:1]:
+    for row in np.flatnonzero((label < 0) | (label >= MAX_DIRECTIONS))[:1]:
         raise InputError(
-            f"directions must be from 0 to {MOST_DIRECTIONS - 1}, but row {row} has {label[row]}."
+            f"directions must be from 0 to {MAX_DIRECTIONS - 1}, but row {row} has {label[row]}."
         )
     return Forest(parent, label)
 
@@ -83,7 +134,9 @@ def _whole_numbers(given: Any, name: str) -> Array:
     if numbers.ndim != 1 or numbers.size == 0:
         raise InputError(f"{name} must be a flat list of whole numbers, not {numbers.shape}.")
     for row in np.flatnonzero((numbers != np.floor(numbers)) | (np.abs(numbers) > 2**53))[:1]:
-        remedy = " Mark a root with -1." if name == "parents" else ""
+        remedy = {"parents": " Mark a root with -1.", "known": " Mark the others with -1."}.get(
+            name, ""
+        )
         raise InputError(
             f"{name} must be whole numbers, but entry {row} is {numbers[row]}.{remedy}"
         )

@@ -7,11 +7,34 @@ import hdphmt
 from hdphmt_core import load_model
 from hdphmt_core.errors import ModelFileError
 
-_ESTIMATORS = {"denoiser": "Denoiser", "categorizer": "Categorizer", "segmenter": "HDPHMT"}
+_ESTIMATORS = {
+    "denoiser": "Denoiser",
+    "categorizer": "Categorizer",
+    "segmenter": "HDPHMT",
+    "image-model": "ImageModel",
+}
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """Open the `Denoiser`, `Categorizer` or `HDPHMT` that its `save` wrote to `path`."""
+    """Open a model that was saved.
+
+    Parameters
+    ----------
+    path : str or path
+        A file from any release's `save`, or from `hdphmt train`.
+
+    Returns
+    -------
+    Denoiser, Categorizer, HDPHMT or ImageModel
+        Whichever the file holds.
+
+    Examples
+    --------
+    >>> import hdphmt
+    >>> hdphmt.Denoiser("haar").save("model.npz")
+    >>> type(hdphmt.load("model.npz")).__name__
+    'Denoiser'
+    """
     return load_as(path, None)
 
 

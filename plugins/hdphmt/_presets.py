@@ -1,7 +1,7 @@
 """Presets: TOML files that compose a task from parts."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -25,9 +25,37 @@ def load_task(task: str, preset: Preset, settings: Mapping[str, Any] | None = No
             raise ConfigError(f"a preset has no {key!r}. Use `hdphmt run` for an experiment.")
         table.pop("seed", None)  # the call's own random_state decides
         table = expand(table, path.parent, (path.resolve(),))
-        return build_task(override(table, expand(as_settings(settings), Path())), path.parent)
+        built = build_task(override(table, expand(as_settings(settings), Path())), path.parent)
     except ConfigError as error:
         raise ConfigError(f"preset {os.fspath(preset)!r}: {error}") from None
+    own = {} if path.parent == SHIPPED / task else _unlike_shipped(task, table)
+    return built.given(own | dict(_leaves(as_settings(settings))))
+
+
+def ignored_settings(task: Task, keys: Iterable[str], training: bool = False) -> dict[str, str]:
+    """Those of the dotted `keys` that have no effect on `task`, each with the reason."""
+    return task.ignored(keys, training)
+
+
+def _leaves(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
+    """The single settings within a table, by dotted key."""
+    if not isinstance(value, Mapping | list | tuple):
+        yield key, value
+        return
+    for step, item in value.items() if isinstance(value, Mapping) else enumerate(value):
+        yield from _leaves(item, f"{key}.{step}".lstrip("."))
+
+
+def _unlike_shipped(task: str, table: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings of a user's preset that it neither inherits nor copies from a shipped one."""
+    shipped = [
+        setting
+        for path in (SHIPPED / task).glob("*.toml")
+        for setting in _leaves(expand({"task": task, **read_toml(path)}, path.parent))
+    ]
+    own = {key: value for key, value in _leaves(table) if (key, value) not in shipped}
+    own.pop("prior", None)  # a preset that trains a prior may also name it
+    return own
 
 
 def as_settings(settings: Mapping[str, Any] | None) -> dict[str, Any]:

@@ -9,21 +9,19 @@ from typing import Any
 
 import numpy as np
 
-from hdphmt.images import list_images, luma, read_grey
+from hdphmt._io.images import list_images, luma, read_channels
 from hdphmt_core import Array, InputError, parallel_map, progress
 
 logger = logging.getLogger("hdphmt")
 
-MOST_CHANNELS = 4
+MAX_CHANNELS = 4
 
 
 class Pictures(Sequence[Array]):
-    """Arrays or paths, made grey when they are asked for, so that no second copy is held."""
+    """Arrays or paths, as floats (H, W) or (H, W, 3) made on demand, so that no copy is held."""
 
     def __init__(self, images: Any) -> None:
-        shape: Sequence[int] = getattr(images, "shape", ())
-        is_one = len(shape) == 2 or (len(shape) == 3 and shape[2] <= MOST_CHANNELS)
-        if is_one or isinstance(images, str | os.PathLike) or not isinstance(images, Iterable):
+        if is_one_picture(images) or not isinstance(images, Iterable):
             raise InputError(
                 "give a list of pictures, not flattened. For one picture, that is [picture]."
             )
@@ -37,11 +35,25 @@ class Pictures(Sequence[Array]):
 
     def __getitem__(self, index: Any) -> Any:
         source = self._sources[index]
-        return _grey(source) if isinstance(source, np.ndarray) else read_picture(source)
+        if not isinstance(source, np.ndarray):
+            return read_picture(source)
+        channels = np.moveaxis(np.atleast_3d(source), 2, 0)  # the last of two or four is alpha
+        return _grey_or_colour(channels[: 3 if len(channels) >= 3 else 1].astype(float))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """With absolute paths, since a cluster's workers start in other folders."""
+        sources = [s if isinstance(s, np.ndarray) else Path(s).absolute() for s in self._sources]
+        return {"_sources": sources}
+
+
+def is_one_picture(images: Any) -> bool:
+    shape: Sequence[int] = getattr(images, "shape", ())
+    is_array = len(shape) == 2 or (len(shape) == 3 and shape[2] <= MAX_CHANNELS)
+    return is_array or isinstance(images, str | os.PathLike)
 
 
 def read_picture(path: str | os.PathLike[str]) -> Array:
-    return _checked(read_grey(path), os.fspath(path))
+    return _checked(_grey_or_colour(read_channels(path)), os.fspath(path))
 
 
 def _checked(image: Any, name: str) -> Array:
@@ -51,21 +63,22 @@ def _checked(image: Any, name: str) -> Array:
         raise InputError(f"{name} is not an array: its rows differ in length.") from error
     if pixels.dtype.kind not in "buif":
         raise InputError(f"{name} holds {pixels.dtype.name} values, not real numbers.")
-    is_colour = pixels.ndim == 3 and pixels.shape[2] <= MOST_CHANNELS
+    is_colour = pixels.ndim == 3 and pixels.shape[2] <= MAX_CHANNELS
     if not (pixels.ndim == 2 or is_colour) or pixels.size == 0:
         raise InputError(
             f"{name} has the shape {pixels.shape}. A picture is (height, width), or "
-            f"(height, width, channels) with up to {MOST_CHANNELS} channels."
+            f"(height, width, channels) with up to {MAX_CHANNELS} channels."
         )
     if not np.isfinite(pixels).all():
         raise InputError(f"{name} has NaN or infinite pixels. Fill them in first.")
     return pixels
 
 
-def _grey(pixels: Array) -> Array:
-    """(H, W) in float64. The last of two or four channels is alpha."""
-    channels = np.moveaxis(np.atleast_3d(pixels), 2, 0)
-    return luma(channels[: 3 if len(channels) >= 3 else 1].astype(float))
+def _grey_or_colour(channels: Array) -> Array:
+    """(H, W, 3) from three channels (C, H, W) that differ, and otherwise (H, W)."""
+    if len(channels) == 3 and (channels[1:] != channels[0]).any():
+        return np.moveaxis(channels, 0, 2)
+    return channels[0] if len(channels) in (1, 3) else luma(channels)
 
 
 def label_array(labels: Iterable[Any]) -> Array:
@@ -130,17 +143,18 @@ def list_categories(folder: Path) -> dict[str, list[Path]]:
 def read_categories(folder: Path) -> dict[str, list[Path]]:
     """`list_categories`, less the pictures that cannot be read, which are reported."""
     listed = list_categories(folder)
-    paths = [path for members in listed.values() for path in members]
-    faults = progress(parallel_map(_fault, paths), "Reading", len(paths))
-    unreadable = {path: fault for path, fault in zip(paths, faults, strict=True) if fault}
-    for fault in unreadable.values():
-        logger.warning("Left out: %s", fault)
-    readable = {
-        name: [path for path in members if path not in unreadable]
-        for name, members in listed.items()
-    }
+    kept = set(readable_pictures([path for members in listed.values() for path in members]))
+    readable = {name: [path for path in paths if path in kept] for name, paths in listed.items()}
     _refuse_empty(readable, "no picture that can be read")
     return readable
+
+
+def readable_pictures(paths: Sequence[Path]) -> list[Path]:
+    """The others are reported."""
+    faults = list(progress(parallel_map(_fault, paths), "Reading", len(paths)))
+    for fault in filter(None, faults):
+        logger.warning("Left out: %s", fault)
+    return [path for path, fault in zip(paths, faults, strict=True) if not fault]
 
 
 def _fault(path: Path) -> str | None:

@@ -12,9 +12,11 @@ import hdphmt_plugins
 @cache
 def _named_classes() -> list[type]:
     found = pkgutil.walk_packages(hdphmt_plugins.__path__, "hdphmt_plugins.")
+    # A private module holds no part, and may import a library that few runs need.
+    public = (info.name for info in found if "._" not in info.name)
     return [
         member
-        for module in (importlib.import_module(info.name) for info in found)
+        for module in map(importlib.import_module, public)
         for member in vars(module).values()
         if isinstance(member, type) and isinstance(vars(member).get("name"), str)
     ]
@@ -55,8 +57,18 @@ def hdphmt_stages() -> list[Any]:
 
 
 @core.hookimpl
+def hdphmt_operators() -> list[Any]:
+    return _offer(core.Operator)
+
+
+@core.hookimpl
 def hdphmt_heads() -> list[Any]:
     return _offer(core.Head)
+
+
+@core.hookimpl
+def hdphmt_formats() -> list[Any]:
+    return _offer(core.Format)
 
 
 @core.hookimpl

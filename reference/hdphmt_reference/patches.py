@@ -22,7 +22,7 @@ def read_patches(plane: Array, corners: Array) -> Array:
 def flipped_quadratics(
     values: Array, pairs: Array, bounds: Array, weights: Array, offsets: Array
 ) -> Array:
-    """Quadratic forms of cosines, with the patch as it is, then flipped across, down and both."""
+    """Quadratic forms of a DCT, with the patch as it is, then flipped across, down and both."""
     down, across = np.divmod(np.arange(SIDE * SIDE), SIDE)
     forms = []
     for flips_down, flips_across in np.ndindex(2, 2):
@@ -31,13 +31,34 @@ def flipped_quadratics(
     return np.hstack(forms).astype(np.float32)
 
 
-def mix_filters(values: Array, marginals: Array, filters: Array, threshold: float) -> Array:
+def share_evidence(evidence: Array, share: float, limit: float) -> None:
+    """Each component hears what the others tell, but not what it tells itself."""
+    told = np.maximum(share * (evidence - evidence.max(axis=2, keepdims=True)), -limit)
+    evidence += told.sum(axis=0) - told
+
+
+def mix_filters(
+    values: Array, marginals: Array, filters: Array, signs: Array, threshold: float
+) -> Array:
     """Each state's filter applied to the values, weighted by its marginal if over `threshold`."""
     weights = np.where(marginals > threshold, marginals, 0).astype(float)
+    sets = filters[[0, -1, -1, 0]] * signs[:, None, None] * signs[:, None, :, None]
     mixed = np.zeros(values.shape)
-    for weight, matrix in zip(weights.T, filters, strict=True):
+    for weight, matrix in zip(weights.T, np.concatenate(sets), strict=True):
         mixed += weight[:, None] * (values @ matrix)
     return mixed.astype(np.float32)
+
+
+def mix_tables(marginals: Array, tables: Array, threshold: float) -> Array:
+    """The mean of the states' tables, weighted by their marginals where over `threshold`."""
+    weights = np.where(marginals > threshold, marginals, 0).astype(float)
+    weights /= weights.sum(axis=1, keepdims=True)
+    return np.asarray(np.einsum("nk,ktp->tnp", weights, tables).astype(np.float32, order="C"))
+
+
+def invert_covariances(covariances: Array) -> tuple[Array, Array]:
+    """The inverses and the log determinants."""
+    return np.linalg.inv(covariances), np.linalg.slogdet(covariances)[1]
 
 
 def add_patches(
@@ -71,6 +92,7 @@ def filter_groups(
     noisy: Array,
     pilot: Array,
     members: Array,
+    rows: Array,
     window: Array,
     precision: Array,
     mean_gains: Array,
@@ -78,12 +100,12 @@ def filter_groups(
     ridge: float,
 ) -> Array:
     """Fit a Gaussian to each group, and add up its members' posterior means (journal eq. 54)."""
-    side, area = len(window), window.size
+    side, area = window.shape[1], window.size
     precision = precision[:area, :area].astype(float) if len(precision) else np.eye(area)
     noise = np.linalg.inv(precision)
     sums = np.zeros((2, *noisy.shape))
     for corners, gain in zip(members, mean_gains, strict=True):
-        places = [(slice(y, y + side), slice(x, x + side)) for y, x in corners]
+        places = [(y + rows, slice(x, x + side)) for y, x in corners]
         seen = np.array([noisy[place].ravel() for place in places], float)
         guessed = np.array([pilot[place].ravel() for place in places], float)
         mean = (guessed + gain * (seen - guessed)).mean(axis=0)
@@ -95,6 +117,6 @@ def filter_groups(
         root = np.linalg.cholesky(basis @ precision @ basis.T + ridge * np.eye(GROUP))
         weight = window / (1 + (1 - ridge / np.diag(root) ** 2).sum())
         for place, estimate in zip(places, estimates, strict=True):
-            sums[0][place] += weight * estimate.reshape(side, side)
+            sums[0][place] += weight * estimate.reshape(window.shape)
             sums[1][place] += weight
     return sums.astype(np.float32)

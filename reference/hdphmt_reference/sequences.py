@@ -17,6 +17,18 @@ def observed_log_density(values: Array, observed: Array, mean: Array, covariance
     return densities
 
 
+def draw_gaps(
+    deviations: Array, missing: Array, states: Array, precision: Array, normals: Array
+) -> Array:
+    """Given the rest of a row, its gaps are Gaussian with their own block of the precision."""
+    drawn: list[float] = []
+    for deviation, gaps, own in zip(deviations, missing, precision[states], strict=True):
+        among, noise = own[gaps][:, gaps], normals[len(drawn) :][: gaps.sum()]
+        mean = -np.linalg.solve(among, own[gaps][:, ~gaps] @ deviation[~gaps])
+        drawn.extend(mean + np.linalg.solve(np.linalg.cholesky(among).T, noise))
+    return np.array(drawn)
+
+
 def _unpacked(row: Array, dimension: int) -> tuple[float, Array, float, Array]:
     """The mean's strength and centre, the degrees of freedom and the scatter matrix."""
     inverse = row[-(dimension**2) :].reshape(dimension, dimension)

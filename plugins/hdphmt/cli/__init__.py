@@ -2,13 +2,34 @@
 heavy imports inside its function."""
 
 import logging
+import signal
+import sys
+import threading
 import warnings
+from functools import partial
 from importlib import import_module
 from typing import Any
 
 import click
 
 import hdphmt
+
+
+def _be_quiet(context: click.Context, _option: Any, is_given: bool) -> None:
+    if is_given:
+        logging.getLogger("hdphmt").setLevel(logging.WARNING)
+        bars = logging.getLogger("hdphmt.progress")
+        bars.disabled = True
+        context.call_on_close(lambda: setattr(bars, "disabled", False))
+
+
+_QUIET = click.Option(
+    ["-q", "--quiet"],
+    is_flag=True,
+    expose_value=False,
+    callback=_be_quiet,
+    help="Print no progress and no notes; only results, warnings and errors.",
+)
 
 
 class _Commands(click.Group):
@@ -25,6 +46,8 @@ class _Commands(click.Group):
         if cmd_name not in self.modules:
             return self.commands.get(cmd_name)
         command: click.Command = import_module(f"hdphmt.cli.{self.modules[cmd_name]}").command
+        if _QUIET not in command.params:
+            command.params.append(_QUIET)
         return command
 
     def invoke(self, ctx: click.Context) -> Any:
@@ -47,30 +70,69 @@ class _Notes(logging.Handler):
 _NOTES = _Notes()
 
 
+def _unwind(number: int, _frame: Any) -> None:
+    """Leave by an exception, which removes temporary files on its way out."""
+    # A closing terminal may send its signal twice. A second `kill` is meant to end the wait.
+    signal.signal(number, signal.SIG_DFL if number == signal.SIGTERM else signal.SIG_IGN)
+    sys.exit(128 + number)
+
+
 @click.pass_context
-def _report_to_standard_error(context: click.Context) -> None:
+def _start(context: click.Context, plugins: tuple[str, ...]) -> None:
+    """Report to standard error, end cleanly on a signal, and load the plugin files."""
     logger = logging.getLogger("hdphmt")
     logger.addHandler(_NOTES)
     logger.setLevel(logging.INFO)
     context.call_on_close(lambda: logger.removeHandler(_NOTES))
     context.with_resource(warnings.catch_warnings())
     warnings.showwarning = lambda message, *_, **__: logger.warning("Warning: %s", message)
+    for number in (item for item in signal.Signals if item.name in ("SIGTERM", "SIGHUP")):
+        is_free = signal.getsignal(number) is signal.SIG_DFL  # `nohup` has it ignored
+        if is_free and threading.current_thread() is threading.main_thread():
+            context.call_on_close(partial(signal.signal, number, signal.signal(number, _unwind)))
+    for file in plugins:
+        from hdphmt_core.plugin_files import load_plugin_file
+
+        load_plugin_file(file)
 
 
 main = _Commands(
     "hdphmt",
     {
         name: name
-        for name in ("demo", "denoise", "categorize", "segment", "run", "inspect", "plugins")
+        for name in (
+            "demo",
+            "denoise",
+            "deblur",
+            "inpaint",
+            "categorize",
+            "score",
+            "segment",
+            "run",
+            "inspect",
+            "plugins",
+        )
     },
-    callback=_report_to_standard_error,
+    callback=_start,
+    params=[
+        click.Option(
+            ["--plugin", "plugins"],
+            multiple=True,
+            metavar="FILE.py",
+            help="Run this file and register its parts. It may be given several times.",
+        )
+    ],
     help="Denoise pictures, categorize scenes and segment sequences with hidden Markov trees.",
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 main.add_command(
     _Commands(
         "train",
-        {"denoiser": "train_denoiser", "categorizer": "train_categorizer"},
+        {
+            "denoiser": "train_denoiser",
+            "categorizer": "train_categorizer",
+            "image-model": "train_image_model",
+        },
         help="Learn a model from a folder of pictures.",
     )
 )

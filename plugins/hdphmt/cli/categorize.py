@@ -1,9 +1,6 @@
 """`hdphmt categorize`."""
 
-import csv
-import io
 import logging
-from collections.abc import Iterable
 from pathlib import Path
 
 import click
@@ -22,55 +19,26 @@ def command(
 ) -> None:
     """Label pictures, or folders of them, and print a CSV table.
 
-    A picture that cannot be read is reported, the rest are labelled, and the exit status is 1.
+    A picture unlike every category is labelled "unknown". One that cannot be read is reported, the
+    rest are labelled, and the exit status is 1.
     """
     from hdphmt._loading import load_as
-    from hdphmt._scenes import read_picture
     from hdphmt._spreadsheet import inert
-    from hdphmt.images import list_images
-    from hdphmt_core import Array, InputError, parallel_map, progress
+    from hdphmt.cli.picture_table import PictureTable
     from hdphmt_core.execution import runtime
 
     categorizer = load_as(model, "categorizer")
-    task, logger = categorizer._task, logging.getLogger("hdphmt")
-    names = [inert(str(label)) for label in categorizer.classes_]
-    paths, failures = [], 0
-    for given in inputs:
-        found = list_images(given, recursive=True) if given.is_dir() else [given]
-        if not found:
-            logger.error("Skipped: %s holds no pictures.", given)
-            failures += 1
-        paths += found
-
+    task, names = categorizer._task, [inert(str(label)) for label in categorizer.classes_]
+    unknown = "unknown"
+    while unknown in names:
+        unknown = f"({unknown})"
+    table = PictureTable(inputs, ["category", "probability", *(names if every else ())])
     with runtime(backend=backend, n_jobs=jobs, progress=True):
-        score = task.scorer()
-
-        def attempt(path: Path) -> Array | InputError:
-            try:
-                picture = read_picture(path)
-            except InputError as error:
-                return error
-            probabilities: Array = score(task.extract(picture))
-            return probabilities
-
-        _print_row(["file", "category", "probability", *(names if every else ())])
-        results = progress(parallel_map(attempt, paths), "Categorizing", len(paths))
-        for path, result in zip(paths, results, strict=True):
-            if isinstance(result, InputError):
-                logger.error("Skipped: %s", result)
-                failures += 1
-                continue
-            figures = [f"{value:.4f}" for value in (result.max(), *(result if every else ()))]
-            _print_row([inert(str(path), "./"), names[result.argmax()], *figures])
-    if failures:
-        raise click.ClickException(f"{failures} of the inputs could not be labelled.")
-
-
-def _print_row(cells: Iterable[str]) -> None:
-    """In UTF-8 whatever the locale, and clear of the progress bar."""
-    from tqdm import tqdm
-
-    line = io.StringIO()
-    csv.writer(line).writerow(cells)
-    with tqdm.external_write_mode():
-        click.echo(line.getvalue().removesuffix("\r\n").encode(errors="backslashreplace"))
+        judge = task.judge()
+        for path, verdict in table.measure(lambda _, image: judge(task.extract(image))):
+            chances = verdict.probabilities
+            if verdict.is_unknown:
+                logging.getLogger("hdphmt").warning("Unknown: %s is unlike every category.", path)
+            figures = [f"{value:.4f}" for value in (chances.max(), *(chances if every else ()))]
+            table.add(path, [unknown if verdict.is_unknown else names[chances.argmax()], *figures])
+    table.finish("labelled")

@@ -62,6 +62,10 @@ def check_output(path: Path, may_replace: bool) -> None:
         raise click.ClickException(f"the folder {path.parent} does not exist.")
     if path.exists() and not may_replace:
         raise click.ClickException(f"{path} exists. Give --overwrite to replace it.")
+    if not may_replace:
+        from hdphmt_core.files import not_replacing
+
+        click.get_current_context().with_resource(not_replacing(path))
 
 
 def check_figure(path: Path, may_replace: bool) -> None:

@@ -1,5 +1,6 @@
 """`hdphmt run`."""
 
+import logging
 from pathlib import Path
 from typing import Any
 
@@ -33,4 +34,4 @@ def command(config: Path, output: Path, jobs: int | None, **choices: Any) -> Non
     with hdphmt.runtime(progress=True):
         hdphmt.run(config, output, n_jobs=jobs, **choices)
     click.echo((output / "summary.md").read_bytes(), nl=False)
-    click.echo(f"Wrote {output / 'report.html'}", err=True)
+    logging.getLogger("hdphmt").info("Wrote %s", output / "report.html")

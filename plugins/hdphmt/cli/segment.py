@@ -8,16 +8,43 @@ import click
 from hdphmt.cli import options
 
 _PATH = click.Path(path_type=Path)
-_NOT_TEXT = (".xlsx", ".xls", ".ods", ".parquet", ".npy", ".gz")
+_NOT_TEXT = (".xlsx", ".xls", ".ods", ".parquet", ".npy", ".zip")
+
+
+def _parse_families(_context: Any, _option: Any, pairs: tuple[str, ...]) -> dict[str, str]:
+    for pair in pairs:
+        if "=" not in pair:
+            raise click.BadParameter(f"{pair!r} is not COL=NAME, as in step=gamma.")
+    return {pair.rpartition("=")[0]: pair.rpartition("=")[2].strip() for pair in pairs}
 
 
 @click.command()
 @click.argument("path", metavar="TABLE", type=_PATH)
 @click.option("-o", "--output", required=True, type=_PATH, help="The table, with its states.")
 @click.option("--columns", metavar="A,B", help="The columns to model.  [default: all measured]")
+@click.option(
+    "--family",
+    "families",
+    multiple=True,
+    metavar="COL=NAME",
+    callback=_parse_families,
+    help="A column's family: gaussian, gamma, zero-inflated-gamma, von-mises, poisson, bernoulli, "
+    "categorical, or a plugin's.  [default: chosen]",
+)
+@click.option("--states", type=click.IntRange(1), metavar="K", help="Fix the number of states.")
 @click.option("--sequence", metavar="COL", help="The column that says which sequence a row is in.")
+@click.option("--order", metavar="COL", help="The rows' time.  [default: the table's order]")
 @click.option("--id", "id_", metavar="COL", help="For trees: the column of each row's id.")
 @click.option("--parent", metavar="COL", help="For trees: its parent's id, empty for a root.")
+@click.option("--known", metavar="COL", help="The states of some rows; empty for the others.")
+@click.option(
+    "--censored",
+    metavar="COL[=A,B]",
+    help="Yes or 1 where the row's values, or only those of A and B, are lower bounds.",
+)
+@click.option("--save", type=_PATH, metavar="MODEL", help="Keep the model in this file.")
+@click.option("--model", type=_PATH, help="Apply this saved model, and learn nothing.")
+@click.option("--intervals", type=_PATH, help="Write a table of the visits to states.")
 @click.option("--plot", type=_PATH, help="Draw the states in this picture file.")
 @options.preset
 @options.settings
@@ -25,63 +52,33 @@ _NOT_TEXT = (".xlsx", ".xls", ".ods", ".parquet", ".npy", ".gz")
 @options.jobs
 @options.backend
 @options.overwrite
-def command(
-    path: Path,
-    output: Path,
-    columns: str | None,
-    sequence: str | None,
-    id_: str | None,
-    parent: str | None,
-    plot: Path | None,
-    preset: str,
-    settings: dict[str, Any],
-    seed: int,
-    jobs: int | None,
-    backend: str | None,
-    overwrite: bool,
-) -> None:
-    """Find hidden states in a CSV table of sequences or trees.
+def command(jobs: int | None, backend: str | None, overwrite: bool, **given: Any) -> None:
+    """Find hidden states in a table of sequences or trees: text, xlsx or Parquet.
 
     The output is the table with each row's state and its probability. A summary of the states is
     printed. Without --sequence or --id, the rows are one sequence.
     """
-    import csv
+    _check_files(given, overwrite)
+    if given["model"]:
+        learning = {"--save": "save", "--family": "families", "--states": "states"}
+        for flag, key in (learning | {"--set": "settings"}).items():
+            if given[key]:
+                raise click.UsageError(f"{flag} is for learning, and --model learns nothing.")
 
-    import numpy as np
-
-    from hdphmt._table_forest import read_nodes
-    from hdphmt._table_reader import read_table
+    from hdphmt._segment_table import TableJob
     from hdphmt_core.execution import runtime
 
-    options.check_output(output, overwrite)
-    if output.suffix.lower() in _NOT_TEXT:
-        raise click.ClickException(f"the output is delimited text. Name it {output.stem}.csv.")
-    if plot:
-        if plot.resolve() in (path.resolve(), output.resolve()):
-            raise click.ClickException("give --plot a file of its own.")
-        options.check_figure(plot, overwrite)
-    table = read_table(path)
-    names = next(csv.reader([columns], skipinitialspace=True)) if columns else None
-    nodes = read_nodes(table, names, sequence, id_, parent)
-
-    from hdphmt._hdphmt import HDPHMT
-
-    model = HDPHMT(random_state=seed, preset=preset, settings=settings)
     with runtime(backend=backend, n_jobs=jobs, progress=True):
-        states = model.fit(nodes.values, parents=nodes.parents).predict(
-            nodes.values, parents=nodes.parents
-        )
-        marginals = model.predict_proba(nodes.values, parents=nodes.parents)
-    by_row, mark = np.argsort(nodes.rows), table.decimal_mark() or table.usual_mark
-    added = {
-        "state": [str(state) for state in states[by_row]],
-        "probability": [f"{p:.4f}".replace(".", mark) for p in marginals[by_row, states[by_row]]],
-    }
-    table.write(output, added)
-    click.echo(model.summary(nodes.columns).encode())
-    if plot:
-        from hdphmt.plots.canvas import save_figure
-        from hdphmt.plots.states import segmentation
+        click.echo(TableJob(**given).run().encode())
 
-        figure = segmentation(nodes.values, states, parents=nodes.parents, columns=nodes.columns)
-        save_figure(figure, plot)
+
+def _check_files(given: dict[str, Any], overwrite: bool) -> None:
+    taken = [given[key].resolve() for key in ("output", "model") if given[key]]
+    for key in filter(given.get, ("output", "intervals", "save", "plot")):
+        file = given[key]
+        if key != "output" and file.resolve() in (*taken, given["path"].resolve()):
+            raise click.ClickException(f"give --{key} a file of its own.")
+        taken.append(file.resolve())
+        (options.check_figure if key == "plot" else options.check_output)(file, overwrite)
+        if key in ("output", "intervals") and file.suffix.lower() in _NOT_TEXT:
+            raise click.ClickException(f"the output is delimited text. Name it {file.stem}.csv.")

@@ -1,5 +1,6 @@
 """`hdphmt train denoiser`."""
 
+import logging
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +29,7 @@ def command(
     """
 
     from hdphmt import Denoiser
-    from hdphmt.images import list_images, read_image
+    from hdphmt._io.images import list_images, read_image
     from hdphmt_core import InputError, progress
 
     denoiser = Denoiser(preset, random_state=seed, settings=settings, n_jobs=jobs, backend=backend)
@@ -40,4 +41,4 @@ def command(
         stacks = (read_image(path).channels_first for path in progress(paths, "Reading"))
         denoiser.fit(plane for stack in stacks for plane in stack.reshape(-1, *stack.shape[-2:]))
         denoiser.save(output)
-    click.echo(f"Learned from {len(paths)} files. Wrote {output}", err=True)
+    logging.getLogger("hdphmt").info("Learned from %d files. Wrote %s", len(paths), output)

@@ -8,12 +8,14 @@ from typing import ClassVar
 import attrs
 import numpy as np
 
-from hdphmt._scenes import list_categories
+from hdphmt._scenes import Pictures, list_categories
 from hdphmt.experiments import scene_figures
 from hdphmt.experiments.feature_cache import CachedScenes, fit_cached
+from hdphmt.experiments.modelling import model_metrics
 from hdphmt.experiments.trial import WHOLE, Outcome, Trial
-from hdphmt_core import ConfigError, Dataset, Fit, Inference, TreeModel, unknown, within
+from hdphmt_core import ConfigError, unknown, within
 from hdphmt_plugins.tasks.categorize import Categorize
+from hdphmt_plugins.tasks.image_model.task import ModelImages
 
 # Test pictures of each category on which the likelihood is measured.
 LIKELIHOOD_PICTURES = 20
@@ -50,7 +52,7 @@ class CategorizingTrial(Trial):
         taught, truth = (
             np.repeat(range(len(names)), [len(split[side]) for split in splits]) for side in (0, 1)
         )
-        unfitted = [task.features, *(tree.features for tree in task.extra_trees)]
+        unfitted = task.transforms_for(Pictures(train))
         transforms = [fit_cached(features, train, seed, cache) for features in unfitted]
         scenes = CachedScenes(transforms, train, cache)
         task = task.with_features(transforms).fit_trees(scenes, rng).fit_head(scenes, taught, rng)
@@ -61,12 +63,12 @@ class CategorizingTrial(Trial):
         np.add.at(confusion, (truth, guesses), 1)
         metrics, made = {}, {}
         for number, (name, (_, held_out)) in enumerate(zip(names, splits, strict=True)):
-            tree = _tree_of(task, number)
+            model = _model_of(task, number)
             unseen = CachedScenes(transforms[:1], held_out[:LIKELIHOOD_PICTURES], cache)
             accuracy = 100 * confusion[number, number] / confusion[number].sum()
-            metrics[name] = {"accuracy": float(accuracy), **_model_metrics(tree, unseen)}
+            metrics[name] = {"accuracy": float(accuracy), **model_metrics(model, unseen)}
             for figure in figures:
-                made[f"{name}: {figure}"] = scene_figures.FIGURES[figure](tree, held_out, rng)
+                made[f"{name}: {figure}"] = scene_figures.FIGURES[figure](model, held_out, rng)
         whole = {
             key: float(np.mean([row[key] for row in metrics.values()])) for key in metrics[name]
         }
@@ -101,18 +103,7 @@ class CategorizingTrial(Trial):
         return splits
 
 
-def _tree_of(task: Categorize, category: int) -> TreeModel:
+def _model_of(task: Categorize, category: int) -> ModelImages:
     """The first tree with the category's own fit, if the head keeps one, or else the shared fit."""
-    models = getattr(task.head, "models", None)
-    return attrs.evolve(task.trees[0], fit=models[category][0]) if models else task.trees[0]
-
-
-def _model_metrics(tree: TreeModel, scenes: CachedScenes) -> dict[str, float]:
-    """The log-likelihood per node, and the occupied states over the second half of training."""
-    assert isinstance(tree.fit, Fit)
-    data = Dataset(tree.topology.observe(scene[0]) for scene in scenes)
-    log_likelihood = sum(data.map(Inference(tree.emission, tree.fit.draws[-1]).log_likelihood))
-    metrics = {"held_out_log_likelihood": log_likelihood / data.n_nodes}
-    if (trace := tree.fit.trace.get("n_states")) is not None:
-        metrics["n_states"] = float(trace[:, trace.shape[1] // 2 :].mean())
-    return metrics
+    models, tree = getattr(task.head, "models", None), task.trees[0]
+    return ModelImages.of(attrs.evolve(tree, fit=models[category][0]) if models else tree)

@@ -1,7 +1,7 @@
 """One run of an experiment, checked and named for all that decides its result."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -12,17 +12,20 @@ from hdphmt._inspection import records_in
 from hdphmt._presets import build_task, expand
 from hdphmt.experiments.categorizing import CategorizingTrial
 from hdphmt.experiments.denoising import DenoisingTrial
-from hdphmt.experiments.feature_cache import digest, source_of, stamp
 from hdphmt.experiments.measuring import MeasuringTrial
+from hdphmt.experiments.modelling import ModellingTrial
+from hdphmt.experiments.provenance import digest, source_of, stamp
 from hdphmt.experiments.segmenting import SegmentingTrial
 from hdphmt.experiments.trial import Trial
 from hdphmt_core import ConfigError, InputError, Task, build, describe, unknown, within
 from hdphmt_core.parts import Part, setting_fields
+from hdphmt_core.plugin_files import plugin_files
 from hdphmt_core.registry import registry
 
 TRIALS: dict[str, type[Trial]] = {
     "denoise": DenoisingTrial,
     "categorize": CategorizingTrial,
+    "image-model": ModellingTrial,
     "segment": SegmentingTrial,
 }
 
@@ -66,6 +69,16 @@ def label_of(coordinates: Mapping[str, Any]) -> str:
     return ", ".join(f"{key} = {text_of(value)}" for key, value in coordinates.items())
 
 
+def _paths_in(settings: Iterable[Any]) -> Iterator[Path]:
+    for value in settings:
+        if isinstance(value, Path):
+            yield value
+        elif isinstance(value, tuple):
+            yield from _paths_in(value)
+        elif isinstance(value, Part):
+            yield from _paths_in(getattr(value, key) for key in setting_fields(type(value)))
+
+
 def make_cell(
     coordinates: dict[str, Any],
     table: dict[str, Any],
@@ -95,7 +108,8 @@ def make_cell(
     try:
         protocol = TRIALS.get(name, MeasuringTrial)
         trial = build(protocol, table.pop("data", {}), data_folder)
-        files = list(map(stamp, trial.files()))
+        # A file's place counts as well as its bytes: it gives a picture its name and category.
+        files = [(path, stamp(path)) for path in trial.files()]
     except InputError as error:
         raise ConfigError(f"data: {error}") from None
     for figure in set(own.figures) - set(trial.FIGURES):
@@ -103,12 +117,12 @@ def make_cell(
     task = build_task(table, folder if name in TRIALS else data_folder)
     trial.check(task, own.figures)
 
-    code = [source_of(part) for _, part in records_in(task) if isinstance(part, Part)]
-    paths = [value for value in attrs.astuple(task, recurse=False) if isinstance(value, Path)]
-    for path in paths:
+    parts = [part for _, part in records_in(task) if isinstance(part, Part)]
+    code = [*map(source_of, parts), *sorted(file.source.hex() for file in plugin_files())]
+    for path in _paths_in([task]):
         if not path.exists():
             raise ConfigError(f"{path} does not exist.")
-        files.append(stamp(path))
+        files.append((path, stamp(path)))
     key = digest(describe(task), describe(trial), describe(own), files, code, version("hdphmt"))
     return Cell(
         coordinates=coordinates, task=task, trial=trial, seed=own.seed, figures=own.figures, key=key

@@ -8,15 +8,15 @@ from typing import ClassVar
 import attrs
 import numpy as np
 
-from hdphmt._denoiser import Denoiser
+from hdphmt._estimators.denoiser import Denoiser
+from hdphmt._io.images import list_images, read_grey, read_image
 from hdphmt._metrics import add_noise, psnr, ssim
 from hdphmt.experiments.trial import WHOLE, Outcome, Trial
-from hdphmt.images import list_images, read_grey, read_image
 from hdphmt_core import Array, ConfigError, InputError, distribute, positive, unknown, within
-from hdphmt_plugins.tasks.denoise import Denoise
+from hdphmt_plugins.tasks.denoise.task import Denoise
 
 BUNDLED = ("ascent", "camera")
-MOST_PICTURES_DRAWN = 4
+MAX_PICTURES_DRAWN = 4
 
 
 @attrs.frozen(kw_only=True)
@@ -43,12 +43,17 @@ class DenoisingTrial(Trial):
         if self.train_folder is None:
             task.with_prior()
 
+    def ignored(self, task: Denoise, key: str) -> str | None:
+        if key == "data.train_images" and self.train_folder is None:
+            return "no prior is learned. Give data.train_folder."
+        return task.ignored([key], training=self.train_folder is not None).get(key)
+
     def run(self, task: Denoise, seed: int, figures: tuple[str, ...], cache: Path) -> Outcome:
         if self.train_folder:
             clean = [read_grey(path).astype(np.float32) for path in self._training_files()]
             task = task.fit(clean, np.random.default_rng(seed))
         sources = self._sources()
-        drawn = list(sources)[:MOST_PICTURES_DRAWN]
+        drawn = list(sources)[:MAX_PICTURES_DRAWN]
         jobs = [(name, path, figures if name in drawn else ()) for name, path in sources.items()]
         outcomes = list(distribute(partial(self._score, task.with_prior(), seed), jobs))
         metrics = {name: found for outcome in outcomes for name, found in outcome.metrics.items()}
@@ -80,7 +85,11 @@ class DenoisingTrial(Trial):
 
             grey = clean.mean(axis=0)
             if "pictures" in figures:
-                shown = {name: grey, "noisy": noisy.mean(axis=0), "denoised": mean.mean(axis=0)}
+                shown = {
+                    name: grey,
+                    f"Noisy, {metrics['input_psnr']:.2f} dB": noisy.mean(axis=0),
+                    f"Denoised, {metrics['psnr']:.2f} dB, SSIM {metrics['ssim']:.3f}": mean.mean(0),
+                }
                 made[f"{name}: pictures"] = plots.pictures(shown)
             if "marginal-fits" in figures:
                 band = task.features.forward(grey)[-2:][0][..., 0]

@@ -8,12 +8,14 @@ from typing import Any
 
 import attrs
 
+from hdphmt.experiments.ablation import refuse_idle_keys
 from hdphmt.experiments.cell import Cell, make_cell
 from hdphmt_core import ConfigError, InputError, build, unknown
 from hdphmt_core.config import override, read_toml
 from hdphmt_core.parts import setting_fields
+from hdphmt_core.plugin_files import load_plugin_file
 
-MOST_CELLS = 10_000
+MAX_CELLS = 10_000
 CASE = "case"
 
 
@@ -25,11 +27,14 @@ class Curve:
     y: str
     log_x: bool = False
     per_item: bool = False
+    x_label: str | None = None
+    y_label: str | None = None
 
 
 @attrs.frozen(kw_only=True)
 class _Layout:
     title: str | None = None
+    plugins: tuple[Path, ...] = ()
     curves: tuple[Curve, ...] = ()
     grid: Any = attrs.Factory(dict)
     cases: Any = attrs.Factory(dict)
@@ -54,6 +59,10 @@ def plan(path: Path, data: Path | None, reduced: bool, settings: Mapping[str, An
         if "grid" in table:
             table["grid"] = dict(_axes(table["grid"]))
         axes = set(table.get("grid", ()))
+        # First, since changing a part's name asks the registry which settings it shares.
+        for source, start in (table, path.parent), (settings, Path()):
+            for file in build(_Layout, {"plugins": source.get("plugins", ())}, start).plugins:
+                load_plugin_file(file)
         for changes in (smaller if reduced else {}, settings):
             table = _changed(table, changes)
         layout = build(
@@ -67,6 +76,7 @@ def plan(path: Path, data: Path | None, reduced: bool, settings: Mapping[str, An
             for coordinates, own in _combinations(table, layout)
         )
         _check_report(layout, cells)
+        refuse_idle_keys(cells)
     except InputError as error:
         raise ConfigError(f"{path}: {error}") from None
     title = (layout.title or path.stem) + (" (reduced)" if reduced else "")
@@ -109,8 +119,8 @@ def _combinations(
 ) -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
     cases = _table(layout.cases, "cases")
     count = max(len(cases), 1) * math.prod(map(len, layout.grid.values()))
-    if count > MOST_CELLS:
-        raise ConfigError(f"grid: {count:,} cells are over the limit of {MOST_CELLS:,}.")
+    if count > MAX_CELLS:
+        raise ConfigError(f"grid: {count:,} cells are over the limit of {MAX_CELLS:,}.")
     for name, case in (cases or {"": {}}).items():
         own = override(table, _table(case, f"cases.{name}"))
         for values in product(*layout.grid.values()):

@@ -3,21 +3,19 @@
 import json
 import logging
 import platform
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Sequence
 from html import escape
-from importlib.metadata import version
+from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from matplotlib.figure import Figure
-
-import hdphmt.plots as plots
 from hdphmt.experiments import tables
-from hdphmt.experiments.cell import label_of, text_of
-from hdphmt.experiments.plan import Curve, Experiment
-from hdphmt.experiments.tables import Group, Result, write_text
-from hdphmt.experiments.trial import WHOLE
+from hdphmt.experiments.ablation import idle_keys
+from hdphmt.experiments.labels import slug
+from hdphmt.experiments.plan import Experiment
+from hdphmt.experiments.summary_figures import summary_figures
+from hdphmt.experiments.tables import Result, write_text
 from hdphmt.experiments.workers import FIGURE_FORMATS
 from hdphmt.plots.canvas import save_figure
 from hdphmt_core.registry import registry
@@ -38,7 +36,8 @@ def write_results(
 ) -> list[dict[str, Any]]:
     rows, groups = tables.metric_rows(results), tables.over_seeds(results)
     overall = tables.summary(groups, experiment.published, per_item=False)
-    versions = {"python": platform.python_version()} | {name: version(name) for name in LIBRARIES}
+    versions = {"python": platform.python_version()}
+    versions |= {name: found.version for name in LIBRARIES for found in distributions(name=name)}
     versions |= {
         e.distribution: e.version or "" for e in registry().entries.values() if e.distribution
     }
@@ -48,14 +47,16 @@ def write_results(
     ]
     write_text(folder / "metrics.csv", tables.as_csv(rows))
     write_text(folder / "summary.md", tables.as_markdown(overall) if overall else "")
+    write_text(folder / "summary.tex", tables.as_latex(overall) if overall else "")
     for name, content in {"metrics": rows, "config": resolved, "versions": versions}.items():
         write_text(folder / f"{name}.json", _strict_json(content))
 
-    shown = []
-    for number, (caption, figure) in enumerate(_figures(experiment, groups)):
+    _remove_summary_figures(folder)
+    shown: list[tuple[str, str]] = []
+    for number, (caption, figure) in enumerate(summary_figures(experiment, groups), 1):
+        shown.append((caption, stem := f"figures/summary-{number}-{slug(caption)}"))
         for suffix in FIGURE_FORMATS:
-            save_figure(figure, folder / f"figures/summary-{number}.{suffix}")
-        shown.append((caption, f"figures/summary-{number}"))
+            save_figure(figure, folder / f"{stem}.{suffix}")
     for result in results:
         shown += [
             (f"{title} ({result.cell.label})", stem) for title, stem in result.figures.items()
@@ -63,7 +64,10 @@ def write_results(
     failed = [
         f"{cell.label}: {failures[cell.key]}" for cell in experiment.cells if cell.key in failures
     ]
+    for warning in (warnings := idle_keys(results)):
+        logger.warning("%s", warning)
     sections = {
+        "Warnings": "".join(f"<p>{escape(text)}</p>" for text in warnings),
         "Failed cells": "".join(f"<pre>{escape(text)}</pre>" for text in failed),
         "Summary: mean ± deviation over seeds": _table(overall),
         "Figures": "\n".join(_figure(*pair) for pair in shown),
@@ -85,42 +89,13 @@ def _strict_json(content: Any) -> str:
     return json.dumps(plain, indent=1)
 
 
-def _figures(experiment: Experiment, groups: Sequence[Group]) -> Iterator[tuple[str, Figure]]:
-    for curve in experiment.curves:
-        if lines := _lines(curve, groups, experiment.published):
-            yield f"{curve.y} against {curve.x}", plots.curves(lines, curve.x, curve.y, curve.log_x)
-        else:
-            logger.warning("No curve of %s: no cell measured it.", curve.y)
-    for group in groups:
-        if group.results[0].confusion:
-            counts = np.sum([np.array(result.confusion) for result in group.results], axis=0)
-            caption = f"Confusion matrix, in % of each row. {label_of(group.coordinates)}"
-            yield caption, plots.confusion_matrix(counts, group.items[1:])
-
-
-def _lines(
-    curve: Curve, groups: Sequence[Group], published: Sequence[dict[str, Any]]
-) -> dict[str, list[tuple[Any, float]]]:
-    """A line for each combination of the other keys that vary."""
-    varying = {
-        key
-        for key in (groups[0].coordinates if groups else ())
-        if len({text_of(group.coordinates[key]) for group in groups}) > 1
-    }
-    lines: dict[str, list[tuple[Any, float]]] = {}
-    for group in groups:
-        others = {
-            key: value for key, value in group.coordinates.items() if key in varying - {curve.x}
-        }
-        for item in group.items[1:] if curve.per_item else [WHOLE]:
-            if values := group.values(item, curve.y):
-                words = [v if isinstance(v, str) else label_of({k: v}) for k, v in others.items()]
-                name, x = ", ".join(filter(None, [item, *words])), group.coordinates[curve.x]
-                x = x if isinstance(x, int | float) else text_of(x)
-                lines.setdefault(name, []).append((x, float(np.mean(values))))
-                if (figure := tables.published_figure(published, group, item, curve.y)) is not None:
-                    lines.setdefault(f"{name} (published)", []).append((x, figure))
-    return lines
+def _remove_summary_figures(folder: Path) -> None:
+    """Those of the last report, which would be taken for this one's if their names differ."""
+    page = folder / "report.html"
+    text = page.read_text("utf-8", "replace") if page.exists() else ""
+    for stem in re.findall(r'<img src="(figures/summary-[\w-]+)\.png"', text):
+        for suffix in FIGURE_FORMATS:
+            (folder / f"{stem}.{suffix}").unlink(missing_ok=True)
 
 
 def _table(rows: Sequence[dict[str, str]]) -> str:

@@ -9,6 +9,7 @@ from typing import Any
 
 from hdphmt._presets import as_settings
 from hdphmt.experiments.cell import Cell
+from hdphmt.experiments.labels import describe_point, slug
 from hdphmt.experiments.plan import plan
 from hdphmt.experiments.report import write_results
 from hdphmt.experiments.tables import Result, write_text
@@ -33,9 +34,43 @@ def run(
     n_jobs: int | None = None,
     backend: str | None = None,
 ) -> list[dict[str, Any]]:
-    """Run an experiment into the folder `output`, and return the rows of its metrics.csv.
+    """Run an experiment.
 
     If cells fail, the others are finished and reported before an `Error` is raised.
+
+    Parameters
+    ----------
+    config : str or path
+        The experiment's TOML file.
+    output : str or path
+        The result folder. Cells that it already holds are not done again.
+    data : str or path, optional
+        The folder that data paths start from. By default, the config's.
+    reduced : bool
+        Whether to apply the config's table `reduced`.
+    settings : dict, optional
+        Changes to the config's dotted keys.
+    workers : int
+        Local processes to spread the cells over.
+    scheduler : str, optional
+        The address of a dask scheduler to spread them over.
+    n_jobs : int, optional
+        Threads. By default, all cores.
+    backend : str, optional
+        "numba", or the slow NumPy "reference".
+
+    Returns
+    -------
+    list of dict
+        The rows of metrics.csv.
+
+    Examples
+    --------
+    >>> import pathlib, hdphmt
+    >>> text = 'task = "denoise" \\n preset = "fast" \\n data = { sigma = 25, crop = 64 }'
+    >>> _ = pathlib.Path("try.toml").write_text(text)
+    >>> hdphmt.run("try.toml", "results")[0]["psnr"] > 25
+    True
     """
     if not isinstance(config, str | os.PathLike):
         raise InputError("config must be the path of a TOML file. `settings` changes its keys.")
@@ -86,7 +121,12 @@ def _file(folder: Path, cell: Cell) -> Path:
 
 def _store(folder: Path, cell: Cell, finished: Finished) -> None:
     """The record goes last: a cell is done exactly when it exists."""
-    stems = {title: f"figures/{cell.key}-{number}" for number, title in enumerate(finished.figures)}
+    # The key and the number keep apart what would otherwise have one name.
+    place = describe_point(cell.coordinates)
+    stems = {
+        title: f"figures/{slug(title, place)}-{cell.key[:8]}-{number}"
+        for number, title in enumerate(finished.figures)
+    }
     for title, formats in finished.figures.items():
         for suffix, content in formats.items():
             with atomic_write(folder / f"{stems[title]}.{suffix}") as temporary:

@@ -1,4 +1,4 @@
-"""What a category's model has learned, shown on pictures that it has not seen (journal 4.2)."""
+"""What an image model has learned, shown on pictures that it has not seen (journal 4.2)."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -9,20 +9,16 @@ import numpy as np
 import hdphmt
 from hdphmt._scenes import read_picture
 from hdphmt_core import (
-    Array,
     ConfigError,
-    Dataset,
-    Draw,
     FeatureTransform,
-    Inference,
     InvertibleTransform,
     Rng,
-    TreeModel,
     WordTransform,
     require,
-    simulate_states,
     split_levels,
 )
+from hdphmt_plugins.shared.pictures import grey, view
+from hdphmt_plugins.tasks.image_model.task import ModelImages
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -41,55 +37,37 @@ def check(features: FeatureTransform, figures: Sequence[str]) -> None:
         raise ConfigError("the figure 'pairwise-histograms' needs coefficients, not words.")
 
 
-def _last_draw(tree: TreeModel) -> Draw:
-    assert tree.fit is not None
-    return tree.fit.draws[-1]
-
-
-def _most_likely(tree: TreeModel, levels: list[Array]) -> Array:
-    data = Dataset([tree.topology.observe(levels)])
-    return data.per_node(Inference(tree.emission, _last_draw(tree)).most_likely)
-
-
-def _pairwise_histograms(tree: TreeModel, paths: Sequence[Path], rng: Rng) -> "Figure":
-    draw = _last_draw(tree)
-    real = [tree.features.forward(read_picture(path)) for path in paths[:HISTOGRAM_PICTURES]]
-    simulated = []
-    for levels in real:
-        states = simulate_states(tree.topology.observe(levels).forest, draw.transitions, rng)
-        simulated.append(split_levels(tree.emission.simulate(draw.parameters, states, rng), levels))
-    figure: Figure = hdphmt.plots.pairwise_histograms({"pictures": real, "model": simulated})
+def _pairwise_histograms(model: ModelImages, paths: Sequence[Path], rng: Rng) -> "Figure":
+    real = [model.levels(read_picture(path)) for path in paths[:HISTOGRAM_PICTURES]]
+    simulated = [model.simulate(levels, rng) for levels in real]
+    figure: Figure = hdphmt.plots.pairwise_histograms({"Pictures": real, "Model": simulated})
     return figure
 
 
-def _state_maps(tree: TreeModel, paths: Sequence[Path], rng: Rng) -> "Figure":
+def _state_maps(model: ModelImages, paths: Sequence[Path], rng: Rng) -> "Figure":
     picture = read_picture(paths[0])
-    levels = tree.features.forward(picture)
-    states, parameters = _most_likely(tree, levels), _last_draw(tree).parameters
+    levels = model.levels(picture)
+    states, parameters = model.states(levels), model.draw.parameters
     if "covariance" in parameters:
         states = np.linalg.slogdet(parameters["covariance"])[1].argsort().argsort()[states]
-    figure: Figure = hdphmt.plots.state_maps(picture, split_levels(states, levels))
+    figure: Figure = hdphmt.plots.state_maps(grey(picture), split_levels(states, levels))
     return figure
 
 
-def _sampled_scenes(tree: TreeModel, paths: Sequence[Path], rng: Rng) -> "Figure":
-    features = require(tree.features, InvertibleTransform, "the figure 'sampled-scenes'")
-    picture = read_picture(paths[0])
-    levels = features.forward(picture)
-    values = tree.emission.simulate(_last_draw(tree).parameters, _most_likely(tree, levels), rng)
-    within_picture = np.s_[: picture.shape[0], : picture.shape[1]]
-    low_pass = picture - features.inverse(levels)[within_picture]
-    sampled = low_pass + features.inverse(split_levels(values, levels))[within_picture]
+def _sampled_scenes(model: ModelImages, paths: Sequence[Path], rng: Rng) -> "Figure":
+    picture = view(model.tree.features, read_picture(paths[0]))
+    levels, low_pass = model.levels(picture), model.low_pass(picture)
+    details = model.invert(model.simulate(levels, rng, model.states(levels)), picture.shape)
     shown = {
-        "picture": picture,
-        "its low-pass": low_pass,
-        "details drawn given its states": sampled,
+        "Picture": picture,
+        "Its low-pass": low_pass,
+        "Details drawn given its states": low_pass + details,
     }
     figure: Figure = hdphmt.plots.pictures(shown)
     return figure
 
 
-FIGURES: dict[str, Callable[[TreeModel, Sequence[Path], Rng], "Figure"]] = {
+FIGURES: dict[str, Callable[[ModelImages, Sequence[Path], Rng], "Figure"]] = {
     "pairwise-histograms": _pairwise_histograms,
     "state-maps": _state_maps,
     "sampled-scenes": _sampled_scenes,

@@ -9,13 +9,13 @@ import attrs
 import numpy as np
 
 import hdphmt
-from hdphmt._table_forest import Nodes, read_nodes
-from hdphmt._table_reader import read_table
-from hdphmt._tables import Table
-from hdphmt.experiments.feature_cache import stamp
+from hdphmt._io.table_forest import Nodes, read_nodes
+from hdphmt._io.table_reader import read_table
+from hdphmt._io.tables import Table
+from hdphmt.experiments.provenance import stamp
 from hdphmt.experiments.trial import WHOLE, Outcome, Trial
 from hdphmt_core import Array, ConfigError, Forest, Observed, within
-from hdphmt_plugins.tasks.segment import Segment
+from hdphmt_plugins.tasks.segment.task import Segment
 
 
 @lru_cache(maxsize=1)
@@ -88,7 +88,7 @@ class SegmentingTrial(Trial):
         values, columns, truth = nodes.values, nodes.columns, None
         if self.truth is not None:
             known = table.column(self.truth)
-            truth = np.array(table.cells(known))[nodes.rows]
+            truth = table.words(known).codes[nodes.rows]
             kept = [at for at, name in enumerate(columns) if name != table.names[known]]
             values, columns = values[:, kept], [columns[at] for at in kept]
         return Observed(Forest(nodes.parents, 0 * nodes.parents), values), columns, truth

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,10 +12,17 @@ import numpy as np
 
 from hdphmt._spreadsheet import inert
 from hdphmt.experiments.cell import Cell, label_of, text_of
+from hdphmt.experiments.labels import label
 from hdphmt.experiments.trial import WHOLE
 from hdphmt_core.files import atomic_write
 
 DECIMALS = {"ssim": 3, "accuracy": 1, "n_states": 1, "seconds": 1, "held_out_log_likelihood": 3}
+LATEX = str.maketrans(
+    {character: f"\\{character}" for character in "&%$#_{}"}
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+    | {"<": "$<$", ">": "$>$", "|": "$|$", "±": r"$\pm$"}
+    | {"[": "{[}", "*": "{*}"}  # at a line's start, these would join the break before it
+)
 
 
 @attrs.frozen(eq=False)
@@ -115,6 +123,29 @@ def as_markdown(rows: Sequence[dict[str, str]]) -> str:
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     lines.insert(1, ["-" * width for width in widths])
     return "".join(f"| {' | '.join(map(str.ljust, line, widths))} |\n" for line in lines)
+
+
+def as_latex(rows: Sequence[dict[str, str]]) -> str:
+    """A `tabular` for the package booktabs."""
+
+    def heading(column: str) -> str:
+        return "Published" if column.startswith("published ") else label(column)
+
+    def line(cells: Iterable[str]) -> str:
+        return " & ".join(" ".join(cell.split()).translate(LATEX) for cell in cells) + r" \\"
+
+    columns = columns_of(rows)
+    numeric = (all(re.fullmatch(r"[-\d.± ]*", row.get(c, "")) for row in rows) for c in columns)
+    lines = [
+        rf"\begin{{tabular}}{{{''.join('r' if each else 'l' for each in numeric)}}}",
+        r"\toprule",
+        line(map(heading, columns)),
+        r"\midrule",
+        *(line(row.get(column, "") for column in columns) for row in rows),
+        r"\bottomrule",
+        r"\end{tabular}",
+    ]
+    return "\n".join(lines) + "\n"
 
 
 def write_text(path: Path, text: str) -> None:

@@ -35,6 +35,11 @@ class Trial(ABC):
     def check(self, task: Any, figures: tuple[str, ...]) -> None:
         """Refuse a task or figures that cannot work here."""
 
+    def ignored(self, task: Any, key: str) -> str | None:
+        """Why a config's dotted `key` has no effect, if it has none."""
+        reason: str | None = task.ignored([key]).get(key)
+        return reason
+
     @abstractmethod
     def run(self, task: Any, seed: int, figures: tuple[str, ...], cache: Path) -> Outcome:
         """Measure the task. `cache` is a folder that all cells share."""

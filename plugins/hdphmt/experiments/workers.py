@@ -2,7 +2,7 @@
 
 import shutil
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor
 from functools import partial
 from io import BytesIO
@@ -13,6 +13,7 @@ import attrs
 from hdphmt.experiments.cell import Cell
 from hdphmt_core.errors import Error
 from hdphmt_core.execution import current_runtime, for_worker, runtime, thread_count
+from hdphmt_core.plugin_files import plugin_files
 
 FIGURE_FORMATS = ("png", "pdf")
 
@@ -50,9 +51,8 @@ def run_cells(cells: Sequence[Cell], folder: Path, workers: int) -> Iterator[Fin
 def _in_processes(cells: Sequence[Cell], folder: Path, workers: int) -> Iterator[Finished]:
     from joblib import Parallel, delayed
 
-    job = delayed(
-        for_worker(partial(_run_cell, folder.absolute()), max(1, thread_count() // workers))
-    )
+    run = for_worker(partial(_run_cell, folder.absolute()), max(1, thread_count() // workers))
+    job = delayed(partial(_with_plugins, plugin_files(), run))
     pool = partial(
         Parallel, workers, batch_size=1, max_nbytes=None, return_as="generator_unordered"
     )
@@ -68,6 +68,11 @@ def _in_processes(cells: Sequence[Cell], folder: Path, workers: int) -> Iterator
                 yield from pool()([job(cell)])
             except BrokenExecutor:
                 yield Finished(key=cell.key, failure="its worker process crashed or was killed.")
+
+
+def _with_plugins(_files: object, run: Callable[[Cell], Finished], cell: Cell) -> Finished:
+    """The files come first, so that they are unpickled, and thereby run, before the cell."""
+    return run(cell)
 
 
 def _run_cell(folder: Path, cell: Cell) -> Finished:

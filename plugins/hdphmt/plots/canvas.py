@@ -2,7 +2,9 @@
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
+from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
@@ -11,11 +13,19 @@ from hdphmt_core import Array, InputError, unknown
 from hdphmt_core.files import atomic_write
 
 
+class _PaperFigure(Figure):
+    """Embeds TrueType fonts, since publishers refuse matplotlib's default of Type 3."""
+
+    def savefig(self, *arguments: Any, **options: Any) -> None:
+        with rc_context({"pdf.fonttype": 42, "ps.fonttype": 42}):
+            super().savefig(*arguments, **options)
+
+
 def panels(
     rows: int, columns: int, width: float = 3.2, height: float = 2.8
 ) -> tuple[Figure, Array]:
     """A figure with (rows, columns) axes, each of this size in inches. It needs no screen."""
-    figure = Figure(figsize=(columns * width, rows * height), layout="constrained", dpi=120)
+    figure = _PaperFigure(figsize=(columns * width, rows * height), layout="constrained", dpi=120)
     return figure, figure.subplots(rows, columns, squeeze=False)
 
 
@@ -31,11 +41,28 @@ def show_picture(axes: Axes, picture: Array, title: str, span: tuple[float, floa
 
 
 def pictures(titled: Mapping[str, Array]) -> Figure:
-    """Grey pictures side by side, all on the first one's scale."""
+    """Grey pictures side by side, all on the first one's scale.
+
+    Parameters
+    ----------
+    titled : dict
+        Arrays (H, W) by title.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        The figure.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> figure = pictures({"Before": np.eye(8), "After": np.eye(8) / 2})
+    """
     figure, axes = panels(1, len(titled), 3.6, 3.9)
     first = next(iter(titled.values()))
     for panel, (title, picture) in zip(axes.flat, titled.items(), strict=True):
         show_picture(panel, picture, title, (first.min(), first.max()))
+    figure.colorbar(axes[0, 0].images[0], ax=axes, label="Intensity", shrink=0.8)
     return figure
 
 

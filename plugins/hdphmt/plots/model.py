@@ -11,14 +11,30 @@ from hdphmt.plots.canvas import literal, panels
 from hdphmt_core import Array, Draw, Fit, InputError
 
 if TYPE_CHECKING:
-    from hdphmt._hdphmt import HDPHMT
+    from hdphmt._estimators.hdphmt import HDPHMT
 
-MOST_TILES = 64
+MAX_TILES = 64
 FAINTEST_TRANSITION = 1e-4
 
 
 def model_summary(model: "Fit | HDPHMT") -> Figure:
-    """The last draw's states, most common first, their transitions, and the training trace."""
+    """The last draw's states, most common first, their transitions, and the training trace.
+
+    Parameters
+    ----------
+    model : HDPHMT or Fit
+        A fitted model.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        The figure.
+
+    Examples
+    --------
+    >>> import hdphmt
+    >>> figure = model_summary(hdphmt.HDPHMT(sweeps=8).fit([0, 0.1, 0.2, 9, 9.1, 9.3] * 5))
+    """
     if not isinstance(model, Fit) and not hasattr(type(model), "draws_"):
         raise InputError("give an HDPHMT or a Fit. `hdphmt inspect FILE -o` draws other models.")
     fit = model if isinstance(model, Fit) else Fit(model.draws_, model.trace_)
@@ -54,7 +70,7 @@ def state_shares(draw: Draw) -> Array:
 
 def _show_parameter(axes: Axes, name: str, values: Array) -> None:
     if values.ndim == 3 and min(values.shape[1:]) > 1:
-        tiles = values[:MOST_TILES] / np.abs(values[:MOST_TILES]).max(axis=(1, 2), keepdims=True)
+        tiles = values[:MAX_TILES] / np.abs(values[:MAX_TILES]).max(axis=(1, 2), keepdims=True)
         side = int(np.ceil(np.sqrt(len(tiles))))
         spaced = np.pad(tiles, [(0, side**2 - len(tiles)), (0, 1), (0, 1)], constant_values=np.nan)
         mosaic = np.hstack(list(np.hstack(list(spaced.reshape(side, side, *spaced.shape[1:])))))

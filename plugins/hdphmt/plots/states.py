@@ -15,9 +15,9 @@ from hdphmt.plots.canvas import literal, panels
 from hdphmt_core import Array, Forest, InputError
 
 # More than these could not be read, so the first columns and the largest trees are drawn.
-MOST_COLUMNS = 8
-MOST_TREES = 60
-MOST_LEGEND_ROWS = 20
+MAX_COLUMNS = 8
+MAX_TREES = 60
+MAX_LEGEND_ROWS = 20
 
 
 def segmentation(
@@ -31,6 +31,26 @@ def segmentation(
     """Draw the `states` (N,) that `HDPHMT.predict` gave for the same arguments.
 
     Sequences are laid end to end, with a panel for each column. Trees hang from their roots.
+
+    Parameters
+    ----------
+    X : array_like of shape (N, D)
+        The rows.
+    states : array_like of shape (N,)
+        Their states.
+    lengths, parents : array_like, optional
+        As in `HDPHMT.fit`.
+    columns : sequence of str, optional
+        Names for the columns.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        The figure.
+
+    Examples
+    --------
+    >>> figure = segmentation([0, 0.1, 9, 9.1], [0, 0, 1, 1])
     """
     values, labels = as_values(X), np.asarray(states)
     if labels.shape != (len(values),):
@@ -43,13 +63,13 @@ def segmentation(
         _draw_trees(axes[0, 0], forest, palette[labels])
     else:
         names = columns or column_names(X) or [f"x{column}" for column in range(values.shape[1])]
-        figure, axes = panels(min(values.shape[1], MOST_COLUMNS), 1, 12, 1.2)
+        figure, axes = panels(min(values.shape[1], MAX_COLUMNS), 1, 12, 1.2)
         figure.set_figheight(max(3, figure.get_figheight()))
         _draw_sequences(axes[:, 0], forest, values, palette[labels], names)
     keys = [
         Patch(color=colour, label=literal(s)) for s, colour in zip(present, palette, strict=True)
     ]
-    n_columns = -(-len(keys) // min(MOST_LEGEND_ROWS, int(3 * figure.get_figheight())))
+    n_columns = -(-len(keys) // min(MAX_LEGEND_ROWS, int(3 * figure.get_figheight())))
     figure.legend(handles=keys, title="state", loc="outside right upper", ncols=n_columns)
     return figure
 
@@ -83,7 +103,7 @@ def _draw_sequences(
 
 def _draw_trees(panel: Axes, forest: Forest, colours: Array) -> None:
     sizes = np.bincount(forest.ancestry()[0])
-    forest, rows = forest.subforest(np.argsort(-sizes, kind="stable")[:MOST_TREES])
+    forest, rows = forest.subforest(np.argsort(-sizes, kind="stable")[:MAX_TREES])
     depth = forest.ancestry()[1]
     points = np.column_stack([_across(forest.parent, depth), depth])
     children = np.flatnonzero(forest.parent >= 0)
@@ -94,8 +114,8 @@ def _draw_trees(panel: Axes, forest: Forest, colours: Array) -> None:
     panel.invert_yaxis()
     panel.yaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
     panel.set(xticks=[], ylabel="generation")
-    if len(sizes) > MOST_TREES:
-        panel.set_xlabel(f"the {MOST_TREES} largest of {len(sizes)} trees")
+    if len(sizes) > MAX_TREES:
+        panel.set_xlabel(f"the {MAX_TREES} largest of {len(sizes)} trees")
 
 
 def _across(parent: Array, depth: Array) -> Array:

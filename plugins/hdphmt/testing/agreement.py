@@ -5,22 +5,19 @@ possible of those that hold.
 """
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
-from scipy.special import logsumexp, softmax
+from scipy.special import logsumexp
 
-from hdphmt.testing.tools import MOST_ERRORS, TOLERANCE, Fault, seeded
+from hdphmt.testing.densities import MIN_EFFECTIVE, N_DRAWS, mass_complaint, odds_complaint
+from hdphmt.testing.tools import MAX_ERRORS, TOLERANCE, Fault, differs, seeded
 from hdphmt_core import Array, ConjugateEmission, Emission, Parameters
 
-N_DRAWS = 10_000
 # The posteriors are those of this many values: a few, where the prior matters, and more.
 SAMPLE_SIZES = (4, 30)
-# An importance estimate from fewer effective draws has no trustworthy error.
-FEWEST_EFFECTIVE = 300
-# The density is integrated over the box that holds the middle of each column, up to this dimension.
-MOST_INTEGRATED_COLUMNS = 2
 # A posterior of N_DRAWS values loses far less than this, in nats a value, against the truth.
-MOST_LOSS = 0.1
+MAX_LOSS = 0.1
 # States that take steps side by side, each on two values of its own.
 N_STEPPING = 1000
 
@@ -28,9 +25,14 @@ Identity = Callable[..., str | None]
 
 
 def check_agreement(emission: Emission, parameters: Parameters, values: Array) -> None:
+    simulated = [
+        emission.simulate(parameters, np.full(N_DRAWS, state), seeded(state))
+        for state in range(len(next(iter(parameters.values()))))
+    ]
+    log_likelihood = partial(emission.log_likelihood, parameters)
     outcomes: list[tuple[str | None, tuple[str, ...]]] = [
-        (_simulation_follows_likelihood(emission, parameters), ("simulate", "log_likelihood")),
-        (_likelihood_is_normalised(emission, parameters), ("log_likelihood", "simulate")),
+        (odds_complaint(simulated, log_likelihood), ("simulate", "log_likelihood")),
+        (mass_complaint(simulated, log_likelihood), ("log_likelihood", "simulate")),
     ]
     if isinstance(emission, ConjugateEmission):
         own = emission.simulate(parameters, np.zeros(max(SAMPLE_SIZES) + 3, int), seeded(1))
@@ -56,53 +58,11 @@ def check_agreement(emission: Emission, parameters: Parameters, values: Array) -
                 -sum(method in methods for _, methods in outcomes),
             ),
         )
+        # Where the same identities involve two methods, nothing can tell which is wrong.
+        twins = [m for m in failed[0][1] if all((m in ms) == (culprit in ms) for _, ms in outcomes)]
+        others = "".join(f"`{method}` and " for method in twins if method != culprit)
         complaints = "; ".join(complaint for complaint, _ in failed)
-        raise Fault(f"`{culprit}` disagrees with the other methods: {complaints}.")
-
-
-def _differs(one: Array, other: Array) -> bool:
-    """Whether the means of two independent sets of draws (n, ...) differ in any entry."""
-    error = np.sqrt(one.var(axis=0) / len(one) + other.var(axis=0) / len(other))
-    gap = np.abs(one.mean(axis=0) - other.mean(axis=0))
-    return bool((gap > MOST_ERRORS * error + TOLERANCE * (np.abs(one.mean(axis=0)) + 1e-3)).any())
-
-
-def _simulation_follows_likelihood(emission: Emission, parameters: Parameters) -> str | None:
-    """State j's values are taken for k's as often as k's for j's, however the odds are bounded."""
-    n_states = len(next(iter(parameters.values())))
-    tables = [
-        emission.log_likelihood(parameters, emission.simulate(parameters, states, seeded(seed)))
-        for seed, states in enumerate(np.repeat(np.arange(n_states)[:, None], N_DRAWS, axis=1))
-    ]
-    if not all(np.isfinite(table[:, state]).all() for state, table in enumerate(tables)):
-        return "a simulated value is impossible under its own state"
-    for one, other in zip(*np.triu_indices(n_states, 1), strict=True):
-        shares = [softmax(tables[state][:, [one, other]], axis=1) for state in (one, other)]
-        if _differs(shares[0][:, 1], shares[1][:, 0]):
-            return "simulated values are not spread as their likelihood says"
-    return None
-
-
-def _likelihood_is_normalised(emission: Emission, parameters: Parameters) -> str | None:
-    """The likelihood of a region adds up to the share of the simulated values in it."""
-    values = emission.simulate(parameters, np.zeros(N_DRAWS, int), seeded())
-    distinct, counts = np.unique(values, axis=0, return_counts=True)
-    if (values == np.floor(values)).all():
-        points, inside = distinct[[counts.argmax()]], counts.max() / N_DRAWS
-        if counts.max() < FEWEST_EFFECTIVE:
-            return None
-        masses = np.exp(emission.log_likelihood(parameters, points)[:, 0])
-    elif counts.max() == 1 and values.shape[1] <= MOST_INTEGRATED_COLUMNS:
-        low, high = np.quantile(values, [0.25, 0.75], axis=0)
-        inside = ((low < values) & (values < high)).all(axis=1).mean()
-        points = seeded().uniform(low, high, values.shape)
-        masses = np.exp(emission.log_likelihood(parameters, points)[:, 0]) * np.prod(high - low)
-    else:
-        return None
-    error = np.sqrt(inside * (1 - inside) / N_DRAWS + masses.var() / len(masses))
-    if abs(masses.mean() - inside) <= MOST_ERRORS * error + 1 / N_DRAWS:
-        return None
-    return f"values with a frequency of {inside:.3g} have a probability of {masses.mean():.3g}"
+        raise Fault(f"`{culprit}` disagrees with {others}the other methods: {complaints}.")
 
 
 def _statistics(emission: ConjugateEmission, *values: Array) -> Array:
@@ -128,7 +88,7 @@ def _weights(emission: ConjugateEmission, draws: Parameters, value: Array) -> tu
 
 
 def _is_reliable(weights: Array) -> bool:
-    return bool(N_DRAWS / np.mean(weights**2) > FEWEST_EFFECTIVE)
+    return bool(N_DRAWS / np.mean(weights**2) > MIN_EFFECTIVE)
 
 
 def _predictive_is_the_ratio(emission: ConjugateEmission, seen: Array, new: Array) -> str | None:
@@ -139,7 +99,7 @@ def _predictive_is_the_ratio(emission: ConjugateEmission, seen: Array, new: Arra
         after = _statistics(emission, seen, value)
         ratio = (emission.log_marginal(after) - emission.log_marginal(before))[0]
         error = weights.std() / np.sqrt(N_DRAWS)
-        if _is_reliable(weights) and not abs(ratio - log_mean) < MOST_ERRORS * error + TOLERANCE:
+        if _is_reliable(weights) and not abs(ratio - log_mean) < MAX_ERRORS * error + TOLERANCE:
             return (
                 f"a value's log-likelihood averaged over the posterior is {log_mean:.4g}, but the "
                 f"ratio of marginals, constants included, gives {ratio:.4g}"
@@ -157,14 +117,14 @@ def _posterior_follows_bayes(emission: ConjugateEmission, seen: Array, new: Arra
         # Bounded, since a posterior of few values may have no variance.
         sides = [np.sign(flat - np.median(before, axis=0)) for flat in (before, after)]
         mean = (weights * sides[0]).mean(axis=0)
-        if _is_reliable(weights) and _differs(mean + weights * (sides[0] - mean), sides[1]):
+        if _is_reliable(weights) and differs(mean + weights * (sides[0] - mean), sides[1]):
             return "one more value does not move the posterior as Bayes' rule says"
     return None
 
 
 def _mean_is_that_of_the_draws(emission: ConjugateEmission, seen: Array, _: Array) -> str | None:
     statistics = _statistics(emission, seen)
-    if _differs(_flat(_draws(emission, statistics)), _flat(emission.mean_parameters(statistics))):
+    if differs(_flat(_draws(emission, statistics)), _flat(emission.mean_parameters(statistics))):
         return "the posterior mean is not the mean of the posterior's draws"
     return None
 
@@ -174,7 +134,7 @@ def _many_values_are_fitted(emission: ConjugateEmission, parameters: Parameters)
     values = emission.simulate(parameters, np.zeros(N_DRAWS, int), seeded())
     drawn = emission.sample_posterior(_statistics(emission, values), seeded())
     true, found = (emission.log_likelihood(p, values)[:, 0].mean() for p in (parameters, drawn))
-    return None if found > true - MOST_LOSS else "the posterior of many values does not fit them"
+    return None if found > true - MAX_LOSS else "the posterior of many values does not fit them"
 
 
 def _steps_keep_the_prior(emission: Emission, values: Array) -> str | None:
@@ -191,8 +151,8 @@ def _steps_keep_the_prior(emission: Emission, values: Array) -> str | None:
     if ((np.ptp(before, axis=0) > 0) & (before == after).all(axis=0)).any():
         return "its steps never move some parameter"
     # A draw from the posterior fits the values exactly as well as the one that made them.
-    drifts = _differs(before[:, None] > quartiles, after[:, None] > quartiles)
-    if drifts or not np.isfinite(gains).all() or _differs(gains, 0 * gains):
+    drifts = differs(before[:, None] > quartiles, after[:, None] > quartiles)
+    if drifts or not np.isfinite(gains).all() or differs(gains, 0 * gains):
         return "its steps do not keep the posterior that `simulate` and `log_likelihood` imply"
     return None
 

@@ -9,9 +9,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hdphmt._presets import SHIPPED, load_task
-from hdphmt.testing import learning, pictures
+from hdphmt.testing import denoising, learning, pictures
 from hdphmt.testing.emissions import check_emission
+from hdphmt.testing.formats import check_format
+from hdphmt.testing.operators import check_operator
 from hdphmt.testing.tools import Fault, expect, registered, reloaded
+from hdphmt.testing.watching import watched
 from hdphmt_core import (
     ConfigError,
     Emission,
@@ -30,21 +33,43 @@ _CHECKS: dict[str, Callable[[Any], Iterator[str]]] = {
     "sampler": learning.check_sampler,
     "topology": learning.check_topology,
     "backend": learning.check_backend,
+    "task": learning.check_task,
     "features": pictures.check_features,
-    "noise": pictures.check_noise,
-    "stage": pictures.check_stage,
+    "noise": denoising.check_noise,
+    "stage": denoising.check_stage,
+    "format": check_format,
+    "operator": check_operator,
     "head": pictures.check_head,
 }
 
 
 def check(part: Part | type[Part] | str, values: ArrayLike | None = None) -> list[str]:
-    """Run the checks of the part's kind and capabilities, and return their names.
+    """Run the checks of a part's kind and capabilities.
 
-    `part` is an instance, a class or a registered name; it need not be registered. An emission is
-    bound to `values` (n, D), by default small counts. The first failure raises a `PluginError` that
-    names the method at fault.
+    Parameters
+    ----------
+    part : instance, class or name
+        It need not be registered.
+    values : array_like of shape (n, D), optional
+        What an emission is bound to. By default, small counts.
+
+    Returns
+    -------
+    list of str
+        The names of the checks that passed.
+
+    Raises
+    ------
+    PluginError
+        At the first failure. It names the method at fault.
+
+    Examples
+    --------
+    >>> import hdphmt
+    >>> hdphmt.testing.check("bag")[-1]
+    'builds forests'
     """
-    instance = _instance(part)
+    instance = watched(instance_of(part))
     if values is not None and not isinstance(instance, Emission):
         raise InputError(f"only an emission is checked on values, not a {instance.kind}.")
     try:
@@ -69,7 +94,7 @@ def classes_named(name: str) -> list[type[Part]]:
     return found
 
 
-def _instance(part: Part | type[Part] | str) -> Part:
+def instance_of(part: Part | type[Part] | str) -> Part:
     if isinstance(part, str):
         part, *others = classes_named(part)
         if others:

@@ -30,7 +30,7 @@ from hdphmt_core import (
 from hdphmt_core.execution import runtime
 
 # With 40 chains and some 30 scores, a correct sampler passes this in all but 1 run in 2,000.
-MOST_STANDARD_ERRORS = 4.8
+MAX_STANDARD_ERRORS = 4.8
 # A ragged tree and a chain, with two kinds of root and two of child, and twins of one kind.
 SMALL_FOREST = Forest(
     [-1, 0, 0, 1, 1, 1, 3, 2, 2, 7, 7, 9, -1, *range(12, 23)],
@@ -176,12 +176,45 @@ def geweke_test(
 ) -> dict[str, float]:
     """Raise a `PluginError` unless the sampler and the emission agree with their own prior.
 
-    The emission is bound to `values` (n, D). `noise` (groups, D, D) is dealt to the nodes in turn,
-    and `missing` (N, D) masks their values. The prior has `n_states` states (by default the
-    sampler's `max_states`; make it large for an untruncated sampler) and follows the sampler's
-    `alpha` and `gamma` and, if it has them, `resample_concentrations` and `stickiness`.
+    The prior follows the sampler's `alpha` and `gamma` and, if it has them,
+    `resample_concentrations` and `stickiness`.
 
-    Returns how far each statistic is from its prior, in standard errors.
+    Parameters
+    ----------
+    sampler : Sampler
+        The sampler under test.
+    emission : Emission
+        The family under test.
+    values : ndarray of shape (n, D)
+        What the emission is bound to.
+    forest : Forest
+        The N nodes that are simulated. By default, a small tree and a chain.
+    noise : ndarray of shape (groups, D, D), optional
+        Covariances that are dealt to the nodes in turn.
+    missing : ndarray of bool of shape (N, D), optional
+        Values to hide.
+    n_states : int, optional
+        The prior's. By default `max_states`; make it large for an untruncated sampler.
+    chains, steps : int
+        The number of chains, and their length.
+    random_state : int
+        The seed.
+
+    Returns
+    -------
+    dict
+        How far each statistic is from its prior, in standard errors.
+
+    References
+    ----------
+    Geweke, "Getting It Right: Joint Distribution Tests of Posterior Simulators", 2004.
+
+    Examples
+    --------
+    >>> import numpy as np, hdphmt_core as core
+    >>> sampler = core.build(core.Sampler, {"name": "blocked", "max_states": 3})
+    >>> values = np.random.default_rng(0).normal(size=(50, 1))
+    >>> scores = geweke_test(sampler, core.resolve(core.Emission, "gaussian"), values, steps=5)
     """
     emission, rng = emission.bind(values), np.random.default_rng(random_state)
     sampler = attrs.evolve(sampler, burn_in=0)  # what it does while burning in need not be exact
@@ -200,7 +233,7 @@ def geweke_test(
         scores[name] = _score(*ranks, chains)
         scores[f"the spread of {name}"] = _score(np.abs(ranks[0]), np.abs(ranks[1]), chains)
     worst = max(scores, key=lambda name: abs(scores[name]))
-    if abs(scores[worst]) > MOST_STANDARD_ERRORS:
+    if abs(scores[worst]) > MAX_STANDARD_ERRORS:
         raise PluginError(
             f"the sampler {sampler.name!r} with the emission {emission.name!r} fails the Geweke "
             f"test: {worst} is {scores[worst]:+.1f} standard errors from its prior."

@@ -1,6 +1,7 @@
 """Checks of the parts that inference runs on: samplers, topologies and back ends."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import attrs
 import numpy as np
@@ -10,12 +11,15 @@ from hdphmt.testing.tools import (
     Fault,
     expect,
     expect_close,
+    expect_random,
     expect_reference,
     expect_repeatable,
+    is_equal,
     reloaded,
     seeded,
 )
 from hdphmt_core import (
+    Array,
     Backend,
     ConfigError,
     Dataset,
@@ -26,6 +30,8 @@ from hdphmt_core import (
     PluginError,
     Problem,
     Sampler,
+    Schedule,
+    Task,
     Topology,
     Transitions,
     resolve,
@@ -43,12 +49,14 @@ def check_sampler(given: Sampler) -> Iterator[str]:
     # Two regimes that any family of Gaussians tells apart, by their variance.
     truth = np.arange(400) // 50 % 2
     values = seeded().standard_normal((len(truth), 2)) * np.where(truth, 20, 1)[:, None]
-    emission = _emission_for(sampler)
+    emission = emission_for(sampler)
     chain = Forest(np.arange(len(truth)) - 1, 0 * truth)
     problem = Problem(Dataset([Observed(chain, values)]), emission.bind(values))
 
     state = expect_repeatable("init", lambda: sampler.init(problem, seeded(), None))
     after, figures = expect_repeatable("step", lambda: sampler.step(problem, state, seeded()))
+    if sampler.exact:
+        expect_random("step", lambda rng: sampler.step(problem, state, rng))
     traced = {"log_likelihood", "n_states"} <= figures.keys()
     expect(traced, "step", "must report the figures `log_likelihood` and `n_states`.")
     draw = expect_repeatable("draw", lambda: sampler.draw(problem, after, seeded()))
@@ -61,10 +69,14 @@ def check_sampler(given: Sampler) -> Iterator[str]:
     resumed = sampler.step(problem, reloaded(after, "step"), seeded())
     expect_close(resumed, sampler.step(problem, after, seeded()), "step", "differs once resumed")
     yield "saves and resumes"
-    inference = Inference(problem.emission, run_chains(sampler, problem, seeded()).draws[-1])
-    states = problem.data.per_node(inference.most_likely)
+    learned = run_chains(sampler, problem, seeded()).draws[-1]
+    states = problem.data.per_node(Inference(problem.emission, learned).most_likely)
     pure = sum(np.bincount(truth[states == state]).max() for state in np.unique(states))
     expect(pure > 0.95 * len(truth), "step", "does not separate two clear regimes in 30 sweeps.")
+    expect(
+        not is_equal(sampler.init(problem, seeded(), learned), state), "init", "ignores `start`."
+    )
+    _check_direction(sampler, emission)
     yield "learns"
     if sampler.exact:
         n_states = 4 if sampler.assignments(problem, after) is None else MANY_STATES
@@ -79,7 +91,24 @@ def check_sampler(given: Sampler) -> Iterator[str]:
         yield "Geweke"
 
 
-def _emission_for(sampler: Sampler) -> Emission:
+def _check_direction(sampler: Sampler, emission: Emission) -> None:
+    """Three regimes that always follow each other in one order show transposed counts."""
+    truth = np.arange(600) // 8 % 3
+    values = (
+        seeded().standard_normal((len(truth), 2)) + 12 * np.array([[1, 0], [0, 1], [1, 1]])[truth]
+    )
+    data = Dataset([Observed(Forest(np.arange(len(truth)) - 1, 0 * truth), values)])
+    problem = Problem(data, emission.bind(values))
+    draw = run_chains(attrs.evolve(sampler, max_states=8), problem, seeded()).draws[-1]
+    states = data.per_node(Inference(problem.emission, draw).most_likely)
+    logs, above, below = np.log(draw.transitions.child[0]), states[:-1], states[1:]
+    lead = (logs[above, below] - logs[below, above]).sum()
+    expect(
+        lead > -10, "step", "learns transitions from child to parent. Are its counts transposed?"
+    )
+
+
+def emission_for(sampler: Sampler) -> Emission:
     for name in "gaussian", "zero-mean-gaussian":
         try:
             sampler.check(emission := resolve(Emission, name), noisy=False)
@@ -92,7 +121,7 @@ def _emission_for(sampler: Sampler) -> Emission:
 
 
 def check_topology(topology: Topology) -> Iterator[str]:
-    for shapes in ((2, 2), (4, 4), (8, 8)), ((1, 3), (2, 6)), ((4, 4),):
+    for shapes in ((2, 2), (4, 4), (8, 8)), ((1, 3), (2, 6)), ((3, 1), (6, 2)), ((4, 4),):
         forest = expect_repeatable("build", lambda: topology.build(shapes))  # noqa: B023
         expect(isinstance(forest, Forest), "build", "must return a Forest.")
         n_nodes = sum(height * width for height, width in shapes)
@@ -101,33 +130,63 @@ def check_topology(topology: Topology) -> Iterator[str]:
             forest.ancestry()
         except ValueError as error:
             raise Fault(f"`build` does not give a forest: {error}") from None
-        observed = topology.observe([np.zeros((*shape, 2)) for shape in shapes])
+        levels = [seeded().random((*shape, 2)) for shape in shapes]
+        observed = topology.observe(levels)
+        in_order = np.concatenate([level.reshape(-1, 2) for level in levels])
+        expect_close(observed.values, in_order, "observe", "must go level by level, row by row")
+        by_level = np.repeat(range(len(shapes)), [height * width for height, width in shapes])
+        expect_close(
+            observed.group, by_level, "observe", "must give each node's level as its group"
+        )
         expect_close(observed.forest, forest, "observe", "uses another forest than `build`'s")
     yield "builds forests"
+
+
+def check_task(task: Task) -> Iterator[str]:
+    if task.metrics:
+        measured = task.measure(seeded())
+        complaint = f"gave {sorted(measured)}, but the `metrics` are {sorted(task.metrics)}."
+        expect(set(measured) == set(task.metrics), "measure", complaint)
+        untimed = [name for name in task.metrics if "second" not in name and "time" not in name]
+        again = task.measure(seeded())
+        complaint = "changes between calls; take randomness only from `rng`"
+        first, second = ([run[name] for name in untimed] for run in (again, measured))
+        expect_close(first, second, "measure", complaint)
+        yield "measures its metrics"
 
 
 def check_backend(backend: Backend) -> Iterator[str]:
     rng, (schedule,) = seeded(), SMALL_FOREST.schedules
     transitions = Transitions(rng.dirichlet(np.ones(3), 2), rng.dirichlet(np.ones(3), (2, 3)))
-    propagator, uniforms = backend.propagator(transitions), rng.random(len(SMALL_FOREST))
     for sharpness in 1, 300:
         evidence = sharpness * rng.standard_normal((len(SMALL_FOREST), 3))
-        trees = Trees(
-            schedule.parent, schedule.label, transitions.root, transitions.child, evidence
-        )
-        found = propagator.marginals(schedule, evidence, counts=True)
-        pairs = {
-            "log_likelihood": (
-                propagator.log_likelihood(schedule, evidence),
-                trees.log_likelihood(),
-            ),
-            "marginals": (
-                (found.probabilities, found.root_counts, found.child_counts),
-                trees.marginals_and_counts(),
-            ),
-            "draw": (propagator.draw(schedule, evidence, uniforms)[0], trees.draw(uniforms)),
-            "most_likely": (propagator.most_likely(schedule, evidence), trees.most_likely()),
-        }
-        for method, pair in pairs.items():
-            expect_close(*pair, f"propagator(...).{method}", "differs from the NumPy reference")
+        compare_propagator(backend, transitions, schedule, evidence)
     yield "equals the reference"
+
+
+def compare_propagator(
+    backend: Backend,
+    transitions: Transitions,
+    schedule: Schedule,
+    evidence: Array,
+    states: bool = True,
+) -> None:
+    """With the reference. Drawn and likeliest `states` compare only where there are no ties."""
+    propagator, uniforms = backend.propagator(transitions), seeded().random(len(evidence))
+    trees = Trees(schedule.parent, schedule.label, transitions.root, transitions.child, evidence)
+    found = propagator.marginals(schedule, evidence, counts=True)
+    pairs: dict[str, tuple[Any, Any]] = {
+        "log_likelihood": (
+            propagator.log_likelihood(schedule, evidence) - 1,
+            trees.log_likelihood() - 1,
+        ),
+        "marginals": (
+            (found.probabilities, found.root_counts, found.child_counts),
+            trees.marginals_and_counts(),
+        ),
+    }
+    if states:
+        pairs["draw"] = propagator.draw(schedule, evidence, uniforms)[0], trees.draw(uniforms)
+        pairs["most_likely"] = propagator.most_likely(schedule, evidence), trees.most_likely()
+    for method, pair in pairs.items():
+        expect_close(*pair, f"propagator(...).{method}", "differs from the NumPy reference", 1e-3)

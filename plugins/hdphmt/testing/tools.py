@@ -19,7 +19,7 @@ Stored = TypeVar("Stored")
 # Results may be computed in single precision.
 TOLERANCE = 1e-4
 # A Monte Carlo estimate this many standard errors out is no accident.
-MOST_ERRORS = 5.5
+MAX_ERRORS = 5.5
 
 
 class Fault(PluginError):
@@ -71,6 +71,28 @@ def expect_repeatable(method: str, call: Callable[[], Stored]) -> Stored:
     result = call()
     expect_close(call(), result, method, "changes between calls; take randomness only from `rng`")
     return result
+
+
+def expect_random(method: str, call: Callable[[Rng], Stored]) -> Stored:
+    """The result of `call`, which must be the same for one seed and differ for another."""
+    result = expect_repeatable(method, lambda: call(seeded()))
+    moves = any(not is_equal(call(seeded(seed)), result) for seed in range(1, 4))
+    expect(moves, method, "ignores `rng`: every seed gives the same result.")
+    return result
+
+
+def is_equal(one: Any, other: Any) -> bool:
+    """Of arrays, or any nesting of them."""
+    ours, theirs = list(_arrays(one)), list(_arrays(other))
+    pairs = zip(ours, theirs, strict=False)
+    return len(ours) == len(theirs) and all(np.array_equal(*p, equal_nan=True) for p in pairs)
+
+
+def differs(one: Array, other: Array) -> bool:
+    """Whether the means of two independent sets of draws (n, ...) differ in any entry."""
+    error = np.sqrt(one.var(axis=0) / len(one) + other.var(axis=0) / len(other))
+    gap = np.abs(one.mean(axis=0) - other.mean(axis=0))
+    return bool((gap > MAX_ERRORS * error + TOLERANCE * (np.abs(one.mean(axis=0)) + 1e-3)).any())
 
 
 def expect_reference(method: str, call: Callable[[], Any], tolerance: float = TOLERANCE) -> None:

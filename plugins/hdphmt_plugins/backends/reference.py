@@ -11,6 +11,7 @@ import numpy as np
 import hdphmt_reference
 from hdphmt_core import Array, Backend, Evidence, Marginals, Propagator, Schedule, Transitions
 from hdphmt_reference.belief_propagation import Trees
+from hdphmt_reference.pruning import pruned_marginals
 
 
 class ReferenceBackend(Backend):
@@ -52,6 +53,10 @@ class _ReferencePropagator(Propagator):
         trees = self._trees(schedule, evidence)
         probabilities, *expected = trees.marginals_and_counts()
         return Marginals(probabilities, trees.log_likelihood(), *(expected if counts else ()))
+
+    def pruned_marginals(self, schedule: Schedule, evidence: Array, tolerance: float) -> Array:
+        trees = self._trees(schedule, evidence)
+        return pruned_marginals(trees, tolerance) if tolerance else trees.marginals_and_counts()[0]
 
     def draw(self, schedule: Schedule, evidence: Evidence, uniforms: Array) -> tuple[Array, float]:
         trees = self._trees(schedule, evidence)

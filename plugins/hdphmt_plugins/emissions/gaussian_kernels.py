@@ -1,4 +1,4 @@
-"""Kernels of the Gaussian with a mean: its density on incomplete rows, and its predictive.
+"""Kernels of the Gaussian with a mean: the density and gaps of incomplete rows, and its predictive.
 
 A state's predictive row holds the number of values that its mean is worth, that mean, and then the
 row that `student` keeps for the deviations from it.
@@ -40,6 +40,43 @@ def observed_log_density(values: Array, observed: Array, mean: Array, covariance
                 total += whitened[row] ** 2
             densities[node, state] = -total / 2
     return densities
+
+
+@compiled
+def draw_gaps(
+    deviations: Array, missing: Array, states: Array, precision: Array, normals: Array
+) -> Array:
+    """The `missing` (n, D) among the `deviations` from the states' means, where they are 0, row
+    after row. Each is drawn given the rest of its row, with one of the `normals`."""
+    dimension = deviations.shape[1]
+    drawn, gaps = np.empty(len(normals)), np.empty(dimension, np.int64)
+    root, done = np.empty((dimension, dimension)), 0
+    for node, state in enumerate(states):
+        n_gaps = 0
+        for column in range(dimension):
+            gaps[n_gaps] = column
+            n_gaps += missing[node, column]
+        for row in range(n_gaps):  # Cholesky's factor of the gaps' precision, and its solve
+            pull = 0.0
+            for column in range(dimension):
+                pull -= precision[state, gaps[row], column] * deviations[node, column]
+            for column in range(row + 1):
+                entry = precision[state, gaps[row], gaps[column]]
+                for earlier in range(column):
+                    entry -= root[row, earlier] * root[column, earlier]
+                if column < row:
+                    root[row, column] = entry / root[column, column]
+                    pull -= root[row, column] * drawn[done + column]
+                else:
+                    root[row, row] = math.sqrt(entry)
+            drawn[done + row] = pull / root[row, row]
+        for row in range(n_gaps - 1, -1, -1):
+            total = drawn[done + row] + normals[done + row]
+            for later in range(row + 1, n_gaps):
+                total -= root[later, row] * drawn[done + later]
+            drawn[done + row] = total / root[row, row]
+        done += n_gaps
+    return drawn
 
 
 @compiled

@@ -23,7 +23,7 @@ from hdphmt_core import (
     within,
 )
 
-MOST_WORDS = 100_000
+MAX_WORDS = 100_000
 
 
 @attrs.frozen(kw_only=True, eq=False)
@@ -36,11 +36,11 @@ class Multinomial(CompiledPredictive):
     name: ClassVar[str] = "multinomial"
 
     concentration: float = attrs.field(default=0.1, validator=positive)
-    words: int | None = attrs.field(default=None, validator=within(1, MOST_WORDS))
+    words: int | None = attrs.field(default=None, validator=within(1, MAX_WORDS))
     n_words: int = fitted()
 
     def bind(self, values: Array) -> Self:
-        largest = int(_words(values, self.words or MOST_WORDS).max())
+        largest = int(_words(values, self.words or MAX_WORDS).max())
         return attrs.evolve(self, n_words=self.words or largest + 1)
 
     def log_likelihood(self, parameters: Parameters, values: Array) -> Array:

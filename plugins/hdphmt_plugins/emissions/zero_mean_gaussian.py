@@ -13,16 +13,17 @@ from hdphmt_core import (
     Evidence,
     InputError,
     LogPredictive,
-    NoisyEmission,
     Parameters,
     Rng,
     Update,
+    WienerEmission,
     fitted,
     positive,
 )
-from hdphmt_plugins.emissions import student, wishart
-from hdphmt_plugins.emissions.directions import spread_covariances
-from hdphmt_plugins.emissions.quadratic import as_floats, log_density, outer_sums
+from hdphmt_plugins.emissions import student
+from hdphmt_plugins.shared import wishart
+from hdphmt_plugins.shared.directions import spread_covariances
+from hdphmt_plugins.shared.quadratic import as_floats, log_density, outer_sums
 
 # Without a `scale`, the prior expects this share of the data's mean square: small, since most
 # coefficients are far below the mean square and the prior should not widen their states.
@@ -30,7 +31,7 @@ DEFAULT_SCALE_SHARE = 0.01
 
 
 @attrs.frozen(kw_only=True, eq=False)
-class ZeroMeanGaussian(NoisyEmission, CompiledPredictive):
+class ZeroMeanGaussian(WienerEmission, CompiledPredictive):
     """Zero-mean Gaussians whose `covariance` (K, D, D) has an inverse-Wishart prior.
 
     The prior has `degrees_of_freedom` (by default D + 2), and the scatter matrix `scale` times the
@@ -107,6 +108,9 @@ class ZeroMeanGaussian(NoisyEmission, CompiledPredictive):
 
     def predictive_kernels(self) -> tuple[Update, LogPredictive]:
         return student.student_update, student.student_log_predictive
+
+    def state_covariances(self, parameters: Parameters) -> Array:
+        return parameters["covariance"]
 
     def noisy_evidence(self, parameters: Parameters, noise: Array) -> Callable[[Array], Array]:
         evidence = log_density(parameters["covariance"] + noise)

@@ -14,11 +14,12 @@ from hdphmt_core import (
     InputError,
     Rng,
     WordTransform,
+    distribute,
     fitted,
-    parallel_map,
     within,
 )
 from hdphmt_plugins.features.scene_grid import standard_picture
+from hdphmt_plugins.shared.pictures import PICTURES_PER_TASK
 
 # The reduction is learned from this many descriptors, as in the ICCV paper...
 SAMPLED_DESCRIPTORS = 50_000
@@ -58,6 +59,9 @@ class DescriptorPyramid(WordTransform):
                 f"for {self.levels} levels, grid and size must be multiples of {halvings}, and "
                 f"size at least {2 * halvings}; they are {self.grid} and {self.size}."
             )
+
+    def ignored_settings(self, use: str) -> dict[str, str]:
+        return {"dimensions": "the nodes are words. Set words = 0."} if self.words else {}
 
     @property
     def n_words(self) -> int:
@@ -116,7 +120,7 @@ class DescriptorPyramid(WordTransform):
             return rows[stream.permutation(len(rows))[:each]]
 
         jobs = zip(chosen.tolist(), rng.spawn(len(chosen)), strict=True)
-        return np.concatenate(list(parallel_map(some, jobs)))
+        return np.concatenate(list(distribute(some, jobs, PICTURES_PER_TASK)))
 
 
 def _codebook(sample: Array, words: int, rng: Rng) -> tuple[Array, Array]:

@@ -5,10 +5,7 @@ from functools import lru_cache
 import numpy as np
 
 from hdphmt_core import Array
-
-# Every picture is scaled to this standard deviation, so that its units do not matter. It is about
-# that of a photograph from 0 to 255, the scale on which the features' other constants are stated.
-CONTRAST = 55.0
+from hdphmt_plugins.shared.pictures import CONTRAST
 
 
 def resize(picture: Array, side: int) -> Array:
@@ -29,6 +26,12 @@ def standard_picture(image: Array, side: int) -> Array:
     spread = max(square.std(), np.finfo(np.float32).eps)
     standard: Array = (square - square.mean()) * np.float32(CONTRAST / spread)
     return standard
+
+
+@lru_cache(maxsize=16)
+def fixed_noise(shape: tuple[int, ...]) -> Array:
+    """Unit white noise that depends only on its shape, to dither a level with."""
+    return np.random.default_rng(shape).standard_normal(shape, np.float32)
 
 
 @lru_cache(maxsize=64)

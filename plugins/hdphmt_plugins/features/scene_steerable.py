@@ -9,10 +9,11 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from hdphmt_core import Array, ConfigError, FeatureTransform, within
-from hdphmt_plugins.features.scene_grid import standard_picture
+from hdphmt_plugins.features.scene_grid import fixed_noise, standard_picture
+from hdphmt_plugins.features.steerable_filters import pyramids
 
 # The coarsest level must hold the widest of the sp5 filters.
-SMALLEST_LEVEL = 8
+MIN_LEVEL = 8
 
 
 @attrs.frozen(kw_only=True, eq=False)
@@ -35,29 +36,23 @@ class SceneSteerable(FeatureTransform):
     dither: float = attrs.field(default=0.0, validator=within(0))
 
     def __attrs_post_init__(self) -> None:
-        if self.size % 2**self.levels or self.size >> (self.levels - 1) < SMALLEST_LEVEL:
+        if self.size % 2**self.levels or self.size >> (self.levels - 1) < MIN_LEVEL:
             raise ConfigError(
                 f"for {self.levels} levels, size must be a multiple of {2**self.levels} and at "
-                f"least {SMALLEST_LEVEL << (self.levels - 1)}, not {self.size}."
+                f"least {MIN_LEVEL << (self.levels - 1)}, not {self.size}."
             )
 
     def forward(self, image: Array) -> list[Array]:
         bands = _spatial_bands if self.orientations == 6 else _frequency_bands
         levels = bands(standard_picture(image, self.size), self.levels)[::-1]
-        return [level + self.dither * _noise(level.shape) for level in levels]
-
-
-@lru_cache(maxsize=16)
-def _noise(shape: tuple[int, ...]) -> Array:
-    return np.random.default_rng(shape).standard_normal(shape, np.float32)
+        return [level + self.dither * fixed_noise(level.shape) for level in levels]
 
 
 @cache
 def _sp5_filters() -> tuple[Array, Array, Array]:
     """The first low-pass, the low-pass between levels, and the bands: each (taps, taps, n)."""
-    from pyrtools.pyramids.filters import steerable_filters
-
-    filters = {key: np.float32(taps) for key, taps in steerable_filters("sp5_filters").items()}
+    given = pyramids().filters.steerable_filters("sp5_filters")
+    filters = {key: np.float32(taps) for key, taps in given.items()}
     first, between, bands = (np.asarray(filters[key]) for key in ("lo0filt", "lofilt", "bfilts"))
     return first[..., None], between[..., None], bands.reshape(7, 7, 6).transpose(1, 0, 2)
 

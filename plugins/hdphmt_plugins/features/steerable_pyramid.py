@@ -7,6 +7,7 @@ import attrs
 import numpy as np
 
 from hdphmt_core import Array, positive, within
+from hdphmt_plugins.features.steerable_filters import pyramids
 from hdphmt_plugins.features.whitening import WhitenedTransform, power_spectrum
 
 # The high-pass level holds less signal than the finest band; this gain evens them out.
@@ -67,9 +68,9 @@ class SteerablePyramid(WhitenedTransform):
         return np.array([vectors.T @ vectors * side**2 / len(vectors) for vectors in responses])
 
     def _pyramid(self, image: Array) -> Any:
-        from pyrtools.pyramids import SteerablePyramidFreq  # takes two seconds
-
-        return SteerablePyramidFreq(image, height=self.levels, order=self.orientations - 1)
+        return pyramids().SteerablePyramidFreq(
+            image, height=self.levels, order=self.orientations - 1
+        )
 
     def _highpass_masks(self, shape: tuple[int, ...]) -> Array:
         """The bands' angular masks on the half spectrum, with squares that add up to one."""

@@ -8,6 +8,12 @@ from hdphmt_core import Array
 SEARCH_RANGE = 6.0
 
 
+def confusion_counts(guesses: Array, categories: Array, n_categories: int) -> Array:
+    """`counts[true, guessed]`, (C, C)."""
+    pairs = categories * n_categories + guesses
+    return np.bincount(pairs, minlength=n_categories**2).reshape(n_categories, n_categories)
+
+
 def fit_sharpness(scores: Array, categories: Array) -> tuple[float, float]:
     """The factor on held-out `scores` (N, C) whose softmax best predicts `categories` (N,), and
     the loss that it leaves.

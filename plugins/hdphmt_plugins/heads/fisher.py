@@ -13,18 +13,19 @@ from hdphmt_core import (
     Rng,
     Scene,
     TreeModel,
+    distribute,
     fitted,
-    parallel_map,
     positive,
     progress,
     within,
 )
-from hdphmt_plugins.heads.calibration import fit_sharpness
+from hdphmt_plugins.heads.calibration import confusion_counts, fit_sharpness
 from hdphmt_plugins.heads.fisher_vector import FisherVector
 from hdphmt_plugins.heads.ridge import fit_ridge
+from hdphmt_plugins.shared.pictures import PICTURES_PER_TASK
 
 # The ridge takes 12 N^2 bytes, beside the vectors: 5 GB at this many pictures.
-MOST_PICTURES = 20_000
+MAX_PICTURES = 20_000
 
 
 @attrs.frozen(kw_only=True, eq=False)
@@ -42,13 +43,17 @@ class FisherHead(Head):
     penalty: float = attrs.field(default=0.5, validator=positive)
     weights: Array = fitted()
     offset: Array = fitted()
+    confusion: Array | None = fitted()  # of the training pictures, each left out in turn
+
+    def ignored_settings(self, use: str) -> dict[str, str]:
+        return {"/sampler.draws": "the head 'fisher' takes only the last draw."}
 
     def fit(
         self, trees: Sequence[TreeModel], scenes: Sequence[Scene], categories: Array, rng: Rng
     ) -> Self:
-        if len(scenes) > MOST_PICTURES:
+        if len(scenes) > MAX_PICTURES:
             raise InputError(
-                f"the head 'fisher' learns from at most {MOST_PICTURES:,} pictures, not "
+                f"the head 'fisher' learns from at most {MAX_PICTURES:,} pictures, not "
                 f"{len(scenes):,}. Use fewer, or give TreeFeatures to an online classifier."
             )
         return self.fit_vectors(self.vectors(trees, scenes), categories)
@@ -57,7 +62,10 @@ class FisherHead(Head):
         """Learn from the result of `vectors`, which is spent."""
         weights, offset, left_out = fit_ridge(vectors, categories, self.penalty)
         sharpness, _ = fit_sharpness(left_out, categories)
-        return attrs.evolve(self, weights=weights * sharpness, offset=offset * sharpness)
+        confusion = confusion_counts(left_out.argmax(axis=1), categories, len(offset))
+        return attrs.evolve(
+            self, weights=weights * sharpness, offset=offset * sharpness, confusion=confusion
+        )
 
     def scorer(self, trees: Sequence[TreeModel]) -> Callable[[Scene], Array]:
         describe = self._describer(trees)
@@ -66,7 +74,7 @@ class FisherHead(Head):
     def vectors(self, trees: Sequence[TreeModel], scenes: Sequence[Scene]) -> Array:
         """Each scene's Fisher vector, (N, F) in float32."""
         describe = self._describer(trees)
-        rows = parallel_map(lambda index: describe(scenes[index]), range(len(scenes)))
+        rows = distribute(lambda at: describe(scenes[at]), range(len(scenes)), PICTURES_PER_TASK)
         vectors = np.empty((0, 0), np.float32)
         for index, row in enumerate(progress(rows, "Describing", len(scenes))):
             if index == 0:

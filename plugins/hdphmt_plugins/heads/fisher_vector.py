@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from hdphmt_core import Array, Dataset, DifferentiableEmission, Inference, TreeModel
-from hdphmt_plugins.heads.draws import smoothed
+from hdphmt_plugins.shared.draws import smoothed
 
 # A gradient is divided by the root of its state's share, which is taken to be at least this.
 RAREST_SHARE = 1e-4

@@ -20,15 +20,15 @@ from hdphmt_core import (
     TreeModel,
     distribute,
     fitted,
-    parallel_map,
     progress,
     run_chains,
     sample_trees,
     within,
     word_start,
 )
-from hdphmt_plugins.heads.calibration import fit_sharpness
-from hdphmt_plugins.heads.draws import smoothed
+from hdphmt_plugins.heads.calibration import confusion_counts, fit_sharpness
+from hdphmt_plugins.shared.draws import smoothed
+from hdphmt_plugins.shared.pictures import PICTURES_PER_TASK
 
 # At most this share of a category is held out.
 HELD_OUT_SHARE = 0.2
@@ -60,6 +60,11 @@ class LikelihoodHead(Head):
     models: tuple[tuple[Fit, ...], ...] = fitted(())  # by category, then by tree
     sharpness: float = fitted()
     power: float = fitted()
+    confusion: Array | None = fitted()  # of the held-out pictures
+
+    def ignored_settings(self, use: str) -> dict[str, str]:
+        reason = "each category's chain starts afresh. Set head.max_nodes."
+        return {"/max_nodes": reason} if self.independent else {}
 
     def fit(
         self, trees: Sequence[TreeModel], scenes: Sequence[Scene], categories: Array, rng: Rng
@@ -86,11 +91,15 @@ class LikelihoodHead(Head):
             return attrs.evolve(self, models=final, sharpness=1.0, power=1.0)
         held_out = [index for parts in groups for index in parts[-1]]
         measure = _shortfalls(trees, early)
-        rows = parallel_map(lambda index: measure(scenes[index]), held_out)
+        rows = distribute(lambda index: measure(scenes[index]), held_out, PICTURES_PER_TASK)
         gaps = np.array(list(progress(rows, "Calibrating", len(held_out))))
         fits = {power: fit_sharpness(-(gaps**power), categories[held_out]) for power in POWERS}
         power = min(fits, key=lambda power: fits[power][1])
-        return attrs.evolve(self, models=tuple(final), sharpness=fits[power][0], power=power)
+        confusion = confusion_counts(gaps.argmin(axis=1), categories[held_out], n_categories)
+        confusion[[len(parts) == 1 for parts in groups]] = 0  # a lone picture was learned from
+        return attrs.evolve(
+            self, models=tuple(final), sharpness=fits[power][0], power=power, confusion=confusion
+        )
 
     def scorer(self, trees: Sequence[TreeModel]) -> Callable[[Scene], Array]:
         measure = _shortfalls(trees, self.models)

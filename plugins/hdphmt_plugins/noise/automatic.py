@@ -1,37 +1,39 @@
 """Choosing a noise model from the picture: the simplest one that its flat blocks allow."""
 
-from functools import cache
 from typing import ClassVar
 
 import attrs
 import numpy as np
 
-from hdphmt_core import Array, InputError, NoiseModel
-from hdphmt_plugins.noise.gaussian import CorrelatedNoise, WhiteNoise
-from hdphmt_plugins.noise.levels import Levels
-from hdphmt_plugins.noise.measured import MeasuredNoise
-from hdphmt_plugins.noise.signal_dependent import (
-    CameraNoise,
-    CorrelatedPoissonGaussianNoise,
-    PoissonGaussianNoise,
-    curved,
-    linear,
+from hdphmt_core import Array, InputError, NoiseModel, NoiseSample, fitted
+from hdphmt_plugins.noise.camera import CameraNoise
+from hdphmt_plugins.noise.estimation.laws import colour_kind
+from hdphmt_plugins.noise.estimation.magnitude import has_rayleigh_background, is_rician
+from hdphmt_plugins.noise.estimation.planes import plane_trend
+from hdphmt_plugins.noise.estimation.selection import (
+    account_of,
+    field_under,
+    is_rician_times,
+    is_worthwhile,
 )
-from hdphmt_plugins.noise.spectrum import Spectrum
-from hdphmt_plugins.noise.survey import Survey
+from hdphmt_plugins.noise.estimation.stripes import has_stripes, stripe_sigma
+from hdphmt_plugins.noise.estimation.survey import Survey
+from hdphmt_plugins.noise.gaussian import WhiteNoise
+from hdphmt_plugins.noise.interleaved import InterleavedNoise
+from hdphmt_plugins.noise.mosaic import MosaicNoise, is_mosaic
+from hdphmt_plugins.noise.rician import RicianNoise
+from hdphmt_plugins.noise.signal_dependent import PoissonGaussianNoise
+from hdphmt_plugins.noise.simplest import simplest_model
+from hdphmt_plugins.noise.striped import StripedNoise
+from hdphmt_plugins.noise.varying import VaryingNoise
 
 _BLOCKS_TO_CHOOSE = 150  # about 56 x 56 pixels; fewer cannot tell correlated noise from texture
-_FEWEST_PIXELS = 100
+_MIN_PIXELS = 100
+# Over the rest of the noise. Fainter stripes do no harm, and stronger ones may be the picture.
+_STRIPE_SIZES = (0.08, 3.0)
+# Under a half, since removing texture is silent and leaving noise comes with a warning.
+_CLEAN_SCORE = 1 / 3
 _DRAWN_REPEATS = 0.5  # the share of neighbours that are exactly equal
-# How much a line, and a curve, must lower the misfit (about a chi-square) of each channel.
-_PRICE_OF_LINE = 8.0
-_PRICE_OF_CURVE = 30.0
-# How much more even they must make the low frequencies of correlated noise; a line only no worse.
-_GAIN_OF_LINE, _GAIN_OF_CURVE = 0.92, 1.35
-# Noise is even. A floor more uneven than this is largely texture, and is scaled down.
-_MOST_UNEVEN_NOISE = 1.6
-_DISTRUST_POWER = 6
-_LEAST_TRUST = 0.005  # below it the picture counts as free of noise
 
 
 @attrs.frozen(kw_only=True, eq=False)
@@ -39,29 +41,83 @@ class AutomaticNoise(NoiseModel):
     """Whichever built-in model fits the picture."""
 
     name: ClassVar[str] = "auto"
+    excluded: tuple[str, ...] = fitted(())  # models that this is the base of, or "none"
+
+    def however_faint(self) -> "AutomaticNoise":
+        return self._without("none")
 
     def estimate(self, crops: Array) -> NoiseModel:
-        survey = Survey(crops)
-        is_small = not survey.is_large_enough or len(survey.blocks) < _BLOCKS_TO_CHOOSE
-        if _is_drawn(crops, is_small):
-            return WhiteNoise(sigma=0.0).measured(survey)
+        return self.estimate_from_sample(NoiseSample.of_planes(crops))
+
+    def estimate_from_sample(self, sample: NoiseSample) -> NoiseModel:
+        survey, nothing = Survey(sample), WhiteNoise(sigma=0.0)
+        is_small = len(survey.blocks) < _BLOCKS_TO_CHOOSE
+        if _is_drawn(sample.crops, is_small):
+            return nothing.measured(survey)
         if is_small:
             return WhiteNoise().measured(survey)
-        model, spectrum = _simplest(survey)
-        trust = min(1.0, _MOST_UNEVEN_NOISE / spectrum.unevenness) ** _DISTRUST_POWER
-        if trust < _LEAST_TRUST:
-            return WhiteNoise(sigma=0.0).measured(survey)
-        return model.scaled(trust) if trust < 1 else model
+        if is_mosaic(sample.crops):
+            # A mosaic is raw, so its noise is a sensor's, whatever its planes' texture suggests.
+            return MosaicNoise(base=PoissonGaussianNoise()).estimate_from_sample(sample)
+        if "striped" not in self.excluded and (striped := self._striped(survey)):
+            return striped
+        # Only one finished picture, in 8 bits, can be clean. An instrument always leaves noise.
+        may_be_clean = "none" not in self.excluded and survey.has_8_bits and sample.shape[0] == 1
+        kind = colour_kind(survey, may_be_clean)
+        if kind == "none":
+            return nothing.measured(survey)
+        if kind == "photograph":
+            return CameraNoise().of_photograph(survey)
+        trend = plane_trend(survey)
+        if trend.period > 1 and "interleaved" not in self.excluded:
+            detectors = [self._without("interleaved")] * trend.period
+            return InterleavedNoise(detectors=detectors).estimate_from_sample(sample)
+        if magnitudes := _magnitudes(survey):
+            return magnitudes.estimate_from_sample(sample)
+        account = account_of(trend.survey)
+        if may_be_clean and account.scores["none"] > _CLEAN_SCORE:
+            return nothing.measured(survey)
+        model = simplest_model(account)
+        field = None if account.field is None else account.field.log_variances
+        if field is None and trend.log_variances is None:
+            return model
+        return VaryingNoise().holding(model, sample, field, trend.log_variances)
 
     def autocovariance(self, channels: int) -> Array:
         raise InputError("The automatic noise model has not been estimated from a picture yet.")
+
+    def _without(self, name: str) -> "AutomaticNoise":
+        return attrs.evolve(self, excluded=(*self.excluded, name))
+
+    def _striped(self, survey: Survey) -> NoiseModel | None:
+        planes = survey.crops.reshape(-1, *survey.crops.shape[2:])
+        rows, columns = (stripe_sigma(p) if has_stripes(p) else 0.0 for p in (planes, planes.mT))
+        size, (least, most) = max(rows, columns), _STRIPE_SIZES
+        if not size or size**2 < least**2 * survey.white_variances.mean():
+            return None
+        model = StripedNoise(base=self._without("striped"), row_sigma=rows, column_sigma=columns)
+        found = model.estimate_from_sample(survey.sample)
+        assert isinstance(found, StripedNoise)
+        rest = found.base.sigma or 0
+        return found if least * rest < size < most * rest else None
+
+
+def _magnitudes(survey: Survey) -> NoiseModel | None:
+    """Rician noise, of one size or as parallel imaging leaves it, if that is what there is."""
+    if not has_rayleigh_background(survey):
+        return None
+    if not is_worthwhile(field := field_under(survey, "rician")):
+        return RicianNoise() if is_rician(survey) else None
+    return (
+        VaryingNoise(base="rician") if is_rician(survey) or is_rician_times(survey, field) else None
+    )
 
 
 def _is_drawn(crops: Array, is_small: bool) -> bool:
     """Whether this is a two-tone picture or an icon, whose finest detail is not noise."""
     values = crops[~np.isnan(crops)]
     if (
-        len(values) < _FEWEST_PIXELS * crops.shape[1]
+        len(values) < _MIN_PIXELS * crops.shape[1]
         or np.isin(values, [values.min(), values.max()]).all()
     ):
         return True
@@ -71,37 +127,3 @@ def _is_drawn(crops: Array, is_small: bool) -> bool:
     lit = np.where(crops > values.min(), crops, np.nan)
     steps = (np.diff(lit, axis=axis) for axis in (2, 3))
     return any((step == 0).sum() > _DRAWN_REPEATS * (~np.isnan(step)).sum() for step in steps)
-
-
-def _simplest(survey: Survey) -> tuple[MeasuredNoise, Spectrum]:
-    flat, line, curve = np.mean([_costs(levels) for levels in survey.levels], axis=0)
-    plain = cache(survey.spectrum)
-
-    def is_confirmed(levelled: Spectrum, least_gain: float) -> bool:
-        """Under strongly correlated noise the high frequencies can be texture, whose dependence
-        on brightness the noise does not share. Levelling then does the low ones no good."""
-        if levelled.is_white or levelled.is_photograph:
-            return True
-        return plain().coarse_unevenness > least_gain * levelled.coarse_unevenness
-
-    if curve < min(flat, line):
-        spectrum = survey.spectrum(curved(survey))
-        if is_confirmed(spectrum, _GAIN_OF_CURVE):
-            return CameraNoise().measured(survey, spectrum), spectrum
-    if line < flat:
-        spectrum = survey.spectrum(linear(survey))
-        photons = PoissonGaussianNoise if spectrum.is_white else CorrelatedPoissonGaussianNoise
-        if is_confirmed(spectrum, _GAIN_OF_LINE):
-            return photons().measured(survey, spectrum), spectrum
-    if plain().is_white:
-        return WhiteNoise().measured(survey), plain()
-    return CorrelatedNoise().measured(survey, plain()), plain()
-
-
-def _costs(levels: Levels) -> tuple[float, float, float]:
-    gain, darkest = levels.line()
-    return (
-        levels.misfit(levels.constant()),
-        levels.misfit(darkest + gain * (levels.means - levels.means[0])) + _PRICE_OF_LINE,
-        levels.misfit(levels.curve()) + _PRICE_OF_CURVE,
-    )

@@ -6,16 +6,15 @@ import attrs
 import numpy as np
 
 from hdphmt_core import Array, fitted, within
+from hdphmt_plugins.noise.estimation.laws import colour_kind, constant
+from hdphmt_plugins.noise.estimation.survey import Survey
 from hdphmt_plugins.noise.measured import (
     MeasuredNoise,
     checked_spectrum,
-    constant,
     covariance_of,
     variances_of,
     white,
 )
-from hdphmt_plugins.noise.spectrum import Spectrum
-from hdphmt_plugins.noise.survey import Survey
 
 # Channels whose estimated variances agree this closely share one, which is more precise.
 _SAME_VARIANCE = 1.25
@@ -23,7 +22,26 @@ _SAME_VARIANCE = 1.25
 
 @attrs.frozen(kw_only=True, eq=False)
 class WhiteNoise(MeasuredNoise):
-    """Independent Gaussian noise of one size everywhere."""
+    """Independent Gaussian noise of one size everywhere.
+
+    Parameters
+    ----------
+    sigma : float, optional
+        The standard deviation. By default it is estimated, for each channel.
+
+    Other Parameters
+    ----------------
+    stabilisers, covariance, veil : optional
+        Set by estimation.
+
+    Examples
+    --------
+    >>> import numpy as np, hdphmt
+    >>> noisy = np.random.default_rng(0).normal(100, 10, (96, 96))
+    >>> found = hdphmt.Denoiser("fast").restore(noisy, noise="white").noise
+    >>> round(found.sigma)
+    10
+    """
 
     name: ClassVar[str] = "white"
     sigma: float | None = attrs.field(default=None, validator=within(0))
@@ -42,16 +60,41 @@ class WhiteNoise(MeasuredNoise):
 class CorrelatedNoise(MeasuredNoise):
     """Gaussian noise that is correlated between pixels and between channels.
 
-    `spectrum` is its power at the frequencies of `numpy.fft.fft2`, with the variance as its mean;
-    `sigma` overrides that size.
+    Parameters
+    ----------
+    sigma : float, optional
+        The standard deviation. By default it is the root of the spectrum's mean.
+    spectrum : array_like, optional
+        The power at the frequencies of `numpy.fft.fft2`. By default it is estimated.
+
+    Other Parameters
+    ----------------
+    stabilisers, covariance, veil : optional
+        Set by estimation.
+
+    Examples
+    --------
+    >>> import numpy as np, hdphmt
+    >>> noisy = np.random.default_rng(0).normal(100, 10, (96, 48)).repeat(2, axis=1)
+    >>> found = hdphmt.Denoiser("fast").restore(noisy, noise="correlated").noise
+    >>> found.correlation > 0.15
+    True
     """
 
     name: ClassVar[str] = "correlated"
     sigma: float | None = attrs.field(default=None, validator=within(0))
     spectrum: Array | None = fitted(converter=checked_spectrum)
 
-    def measured(self, survey: Survey, found: Spectrum | None = None) -> Self:
-        covariance, veil = covariance_of(survey, (), self.spectrum, found)
+    def measured(self, survey: Survey) -> Self:
+        if self.spectrum is None and colour_kind(survey) == "photograph":
+            return self._sized(survey, *survey.photograph().correlated())
+        return self.of_channels(survey)
+
+    def of_channels(self, survey: Survey) -> Self:
+        """As `measured`, for channels that are no photograph's colours."""
+        return self._sized(survey, *covariance_of(survey, (), self.spectrum))
+
+    def _sized(self, survey: Survey, covariance: Array, veil: Array | None) -> Self:
         if self.sigma is not None:
             if not covariance.any():
                 covariance = white(np.ones(survey.channels))

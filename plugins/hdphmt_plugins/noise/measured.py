@@ -3,24 +3,25 @@
 import math
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import attrs
 import numpy as np
 
-from hdphmt_core import Array, ConfigError, InputError, NoiseModel, fitted
-from hdphmt_plugins.noise.spectrum import REACH, Spectrum
+from hdphmt_core import Array, ConfigError, InputError, NoiseModel, NoiseSample, fitted
+from hdphmt_plugins.noise.estimation.autocovariance import REACH
+from hdphmt_plugins.noise.estimation.survey import Survey
 from hdphmt_plugins.noise.stabiliser import Stabiliser
-from hdphmt_plugins.noise.survey import Survey
 
-_MOST_LAGS = 32  # kept of a spectrum that is given
+_MAX_LAGS = 32  # kept of a spectrum that is given
 
 
 @attrs.frozen(kw_only=True, eq=False)
 class MeasuredNoise(NoiseModel):
+    law: ClassVar[str] = "constant"  # by which the variance follows brightness
     stabilisers: tuple[Stabiliser, ...] = fitted(())
     covariance: Array | None = fitted()
-    veil: Array | None = fitted()  # see `Spectrum`
+    veil: Array | None = fitted()  # white noise to assume on top, over the channels' sigmas
 
     @abstractmethod
     def measured(self, survey: Survey) -> Self:
@@ -28,7 +29,7 @@ class MeasuredNoise(NoiseModel):
 
     def estimate(self, crops: Array) -> NoiseModel:
         if self.covariance is None:
-            return self.measured(Survey(crops))
+            return self.measured(Survey(NoiseSample.of_planes(crops)))
         if len(self.stabilisers) not in (1, crops.shape[1]):
             raise InputError(
                 f"This noise model was measured on {len(self.stabilisers)} channels, "
@@ -56,6 +57,10 @@ class MeasuredNoise(NoiseModel):
         undone = [self._of(c).undo(mean[c], variance[c], noisy[c]) for c in range(len(mean))]
         return np.stack([pair[0] for pair in undone]), np.stack([pair[1] for pair in undone])
 
+    def scaled(self, factor: float) -> Self:
+        """This complete model with `factor` times the variance."""
+        return self._holding(self.stabilisers, factor * self._estimated(), self.veil)
+
     @property
     def channel_sigmas(self) -> tuple[float, ...]:
         """The root mean square of the noise in each channel."""
@@ -77,10 +82,6 @@ class MeasuredNoise(NoiseModel):
             parts.append(f"neighbour correlation {self.correlation:.2f}")
         return ", ".join(parts)
 
-    def scaled(self, factor: float) -> Self:
-        """The same noise with its variance multiplied by `factor`."""
-        return self._holding(self.stabilisers, factor * self._estimated(), self.veil)
-
     def _estimated(self) -> Array:
         if self.covariance is None:
             raise InputError("This noise model has not been estimated from a picture yet.")
@@ -94,11 +95,9 @@ class MeasuredNoise(NoiseModel):
     ) -> Self:
         """The complete model. The stabilisers give the variance's shape, `covariance` its size."""
         variances = variances_of(covariance)
-        resized = tuple(map(_resized, stabilisers, variances))
+        sized = tuple(map(resized, stabilisers, variances))
         sigma = math.sqrt(variances.mean())
-        return attrs.evolve(
-            self, sigma=sigma, stabilisers=resized, covariance=covariance, veil=veil
-        )
+        return attrs.evolve(self, sigma=sigma, stabilisers=sized, covariance=covariance, veil=veil)
 
 
 def checked_spectrum(spectrum: Any) -> Array | None:
@@ -111,14 +110,7 @@ def checked_spectrum(spectrum: Any) -> Array | None:
     return power.astype(np.float64)
 
 
-def constant(survey: Survey) -> list[Stabiliser]:
-    return [
-        Stabiliser(levels=np.zeros(1), variances=np.ones(1), sigma=1.0, limits=limits)
-        for limits in survey.limits
-    ]
-
-
-def _resized(stabiliser: Stabiliser, variance: float) -> Stabiliser:
+def resized(stabiliser: Stabiliser, variance: float) -> Stabiliser:
     if variance == 0 or stabiliser.sigma == 0:
         return Stabiliser(
             levels=np.zeros(1), variances=np.array([variance]), sigma=math.sqrt(variance)
@@ -133,27 +125,20 @@ def _resized(stabiliser: Stabiliser, variance: float) -> Stabiliser:
 
 
 def covariance_of(
-    survey: Survey,
-    stabilisers: Sequence[Stabiliser],
-    given: Array | None,
-    found: Spectrum | None,
-    or_white: bool = False,
+    survey: Survey, stabilisers: Sequence[Stabiliser], given: Array | None = None
 ) -> tuple[Array, Array | None]:
-    """The autocovariance and the veil: of the spectrum that is given, or else of the one found."""
+    """The autocovariance and the white floor: of the spectrum that is given, or else measured."""
     if given is not None:
         return np.eye(survey.channels)[..., None, None] * _from_spectrum(given), None
     if not survey.is_large_enough:
         return white(survey.white_variances), None
-    found = found or survey.spectrum(stabilisers)
-    if or_white and found.is_white:
-        return white(found.white_variances), None
-    return found.autocovariance, found.veil
+    return survey.spectrum(stabilisers).correlated()
 
 
 def _from_spectrum(power: Array) -> Array:
     lags = np.fft.fftshift(np.fft.ifft2(power).real)
     for axis, side in enumerate(power.shape):
-        reach = min((side - 1) // 2, _MOST_LAGS)
+        reach = min((side - 1) // 2, _MAX_LAGS)
         lags = lags.take(np.arange(-reach, reach + 1) + side // 2, axis=axis)
     # Cutting the lags short can make the spectrum negative; white noise makes up for that.
     grid = [4 * REACH + 2 * side for side in lags.shape]

@@ -1,6 +1,5 @@
-"""Noise whose size depends on brightness: photon counts, and what cameras make of them."""
+"""Photon noise, whose variance rises along a line of brightness."""
 
-import math
 from collections.abc import Sequence
 from typing import Any, ClassVar, Self, TypeAlias
 
@@ -8,23 +7,19 @@ import attrs
 import numpy as np
 
 from hdphmt_core import Array, ConfigError, InputError, fitted
+from hdphmt_plugins.noise.estimation.laws import line, linear
+from hdphmt_plugins.noise.estimation.survey import Survey
 from hdphmt_plugins.noise.measured import (
     MeasuredNoise,
     checked_spectrum,
-    constant,
     covariance_of,
     listed,
     variances_of,
     white,
 )
-from hdphmt_plugins.noise.spectrum import Spectrum
 from hdphmt_plugins.noise.stabiliser import Stabiliser
-from hdphmt_plugins.noise.survey import Survey
 
 PerChannel: TypeAlias = Any  # None, one number, or a tuple with a number for each channel
-
-# Values pile up at zero photons by themselves. Only a pile above this many is clipping.
-_PHOTONS_AT_CLIPPING = 2.0
 
 
 def _per_channel(value: Any) -> PerChannel:
@@ -48,26 +43,52 @@ class PoissonGaussianNoise(MeasuredNoise):
     """Photon and read noise, of variance gain * (brightness - offset) + read_sigma ** 2.
 
     Without a gain the line is estimated. With one, `offset` and `read_sigma` default to 0.
+
+    Parameters
+    ----------
+    gain, offset, read_sigma : float or sequence, optional
+        One number, or one for each channel.
+
+    Other Parameters
+    ----------------
+    sigma, stabilisers, covariance, veil : optional
+        Set by estimation.
+
+    References
+    ----------
+    Makitalo and Foi, "Optimal Inversion of the Generalized Anscombe Transformation for Poisson-
+    Gaussian Noise", 2013.
+
+    Examples
+    --------
+    >>> import numpy as np, hdphmt
+    >>> noisy = np.random.default_rng(0).poisson(25, (96, 96))
+    >>> found = hdphmt.Denoiser("fast").restore(noisy, noise=PoissonGaussianNoise(gain=1)).noise
+    >>> round(found.sigma)
+    5
     """
 
     name: ClassVar[str] = "poisson-gaussian"
+    law: ClassVar[str] = "line"
     gain: PerChannel = attrs.field(default=None, converter=_per_channel, validator=_not_negative)
     offset: PerChannel = attrs.field(default=None, converter=_per_channel)
     read_sigma: PerChannel = attrs.field(
         default=None, converter=_per_channel, validator=_not_negative
     )
 
-    def measured(self, survey: Survey, found: Spectrum | None = None) -> Self:
+    def measured(self, survey: Survey) -> Self:
         stabilisers = linear(survey) if self.gain is None else self._given(survey)
-        return self._holding(stabilisers, *self._stabilised_covariance(survey, stabilisers, found))
+        return self._holding(stabilisers, *self._stabilised_covariance(survey, stabilisers))
 
     def summary(self) -> str:
-        line = {"gain": self.gain, "offset": self.offset, "read sigma": self.read_sigma}
-        return ", ".join([super().summary(), *(f"{k} {listed(v)}" for k, v in line.items())])
+        law = {"gain": self.gain, "offset": self.offset, "read sigma": self.read_sigma}
+        return ", ".join([super().summary(), *(f"{k} {listed(v)}" for k, v in law.items())])
 
     def _stabilised_covariance(
-        self, survey: Survey, stabilisers: Sequence[Stabiliser], found: Spectrum | None
+        self, survey: Survey, stabilisers: Sequence[Stabiliser]
     ) -> tuple[Array, Array | None]:
+        if self.gain is None and survey.is_large_enough:
+            return white(survey.spectrum(stabilisers).white_variances), None
         return white(np.array([one.sigma**2 for one in stabilisers])), None
 
     def _given(self, survey: Survey) -> list[Stabiliser]:
@@ -76,7 +97,7 @@ class PoissonGaussianNoise(MeasuredNoise):
             for key in ("gain", "offset", "read_sigma")
         )
         return [
-            _line(survey, channel, gain, offset, read_sigma**2)
+            line(survey, channel, gain, offset, read_sigma**2)
             for channel, (gain, offset, read_sigma) in enumerate(zip(*settings, strict=True))
         ]
 
@@ -87,95 +108,62 @@ class PoissonGaussianNoise(MeasuredNoise):
         gains = np.array([one.gain for one in model.stabilisers])
         if self.gain is not None and np.allclose(gains, self.gain, atol=0):
             return attrs.evolve(model, offset=self.offset or 0.0, read_sigma=self.read_sigma or 0.0)
-        # One picture shows only the line, which many pairs of offset and read noise give.
+        # Many pairs of offset and read noise give one line, so one that is given is kept.
         starts = np.array([(one.levels[0], one.variances[0]) for one in model.stabilisers]).T
         if self.offset is None and self.read_sigma is not None:
             read = _each(self.read_sigma, "read_sigma", len(gains)) ** 2
-            offsets = starts[0] + read / np.where(gains > 0, gains, np.inf)
+            offsets = starts[0] + (read - starts[1]) / np.where(gains > 0, gains, np.inf)
+        elif self.offset is None:
+            offsets = starts[0]
         else:
-            offsets = np.maximum(
-                _each(self.offset, "offset", len(gains)), np.where(gains > 0, starts[0], -np.inf)
-            )
-        read_sigmas = np.sqrt(gains * (offsets - starts[0]) + starts[1])
+            zeros = starts[0] - starts[1] / np.where(gains > 0, gains, np.inf)
+            given = _each(self.offset, "offset", len(gains))
+            offsets = np.maximum(given, np.where(gains > 0, zeros, -np.inf))
+        read_sigmas = np.sqrt(np.maximum(gains * (offsets - starts[0]) + starts[1], 0))
         return attrs.evolve(model, gain=gains, offset=offsets, read_sigma=read_sigmas)
 
 
 @attrs.frozen(kw_only=True, eq=False)
 class CorrelatedPoissonGaussianNoise(PoissonGaussianNoise):
-    """Photon and read noise that was then filtered. Only the shape of `spectrum` counts."""
+    """Photon and read noise that was then filtered. Only the shape of `spectrum` counts.
+
+    Parameters
+    ----------
+    gain, offset, read_sigma : float or sequence, optional
+        One number, or one for each channel.
+    spectrum : array_like, optional
+        The power at the frequencies of `numpy.fft.fft2`. By default it is estimated.
+
+    Other Parameters
+    ----------------
+    sigma, stabilisers, covariance, veil : optional
+        Set by estimation.
+
+    Examples
+    --------
+    >>> import numpy as np, hdphmt
+    >>> noisy = np.random.default_rng(0).poisson(25, (96, 48)).repeat(2, axis=1)
+    >>> found = hdphmt.Denoiser("fast").restore(noisy, noise=CorrelatedPoissonGaussianNoise()).noise
+    >>> found.correlation > 0.15
+    True
+    """
 
     name: ClassVar[str] = "correlated-poisson-gaussian"
     spectrum: Array | None = fitted(converter=checked_spectrum)
 
     def _stabilised_covariance(
-        self, survey: Survey, stabilisers: Sequence[Stabiliser], found: Spectrum | None
+        self, survey: Survey, stabilisers: Sequence[Stabiliser]
     ) -> tuple[Array, Array | None]:
-        covariance, veil = covariance_of(survey, stabilisers, self.spectrum, found)
+        covariance, veil = covariance_of(survey, stabilisers, self.spectrum)
         if self.gain is not None:
             wanted = np.array([one.sigma**2 for one in stabilisers])
         elif self.spectrum is not None:
-            wanted = variances_of(covariance_of(survey, stabilisers, None, found)[0])
+            wanted = variances_of(covariance_of(survey, stabilisers)[0])
         else:
             return covariance, veil
         variances = variances_of(covariance)
         factors = np.sqrt(wanted / np.where(variances > 0, variances, np.inf))
         return covariance * np.outer(factors, factors)[..., None, None], veil
-
-
-@attrs.frozen(kw_only=True, eq=False)
-class CameraNoise(MeasuredNoise):
-    """Correlated noise whose variance follows any curve of brightness, as after a tone curve."""
-
-    name: ClassVar[str] = "camera"
-
-    def measured(self, survey: Survey, found: Spectrum | None = None) -> Self:
-        stabilisers = curved(survey)
-        return self._holding(
-            stabilisers, *covariance_of(survey, stabilisers, None, found, or_white=True)
-        )
-
-
-def linear(survey: Survey) -> list[Stabiliser]:
-    if not survey.is_large_enough:
-        return [
-            _line(survey, c, 0, 0, variance) for c, variance in enumerate(survey.white_variances)
-        ]
-    lines = [(levels.means[0], *levels.line()) for levels in survey.levels]
-    return [
-        _line(survey, c, gain, level, variance) for c, (level, gain, variance) in enumerate(lines)
-    ]
-
-
-def curved(survey: Survey) -> list[Stabiliser]:
-    if not survey.is_large_enough:
-        return constant(survey)
-    # No limits: a camera's curve already falls where it clips.
-    curves = [
-        Stabiliser(levels=one.means, variances=one.curve(), sigma=1.0) for one in survey.levels
-    ]
-    return [_with_mean_sigma(survey, channel, curve) for channel, curve in enumerate(curves)]
-
-
-def _line(survey: Survey, channel: int, gain: float, level: float, variance: float) -> Stabiliser:
-    """The line of this slope through one point, from where it meets zero."""
-    start = (level - variance / gain, 0.0) if gain > 0 else (0.0, variance)
-    levels, variances = np.array(start)[:, None]
-    low, high = survey.limits[channel]
-    if gain > 0 and low - start[0] < _PHOTONS_AT_CLIPPING * gain:
-        low = -math.inf
-    line = Stabiliser(
-        levels=levels,
-        variances=variances,
-        sigma=1.0,
-        gain=float(gain),
-        limits=(low, high),
-    )
-    return _with_mean_sigma(survey, channel, line)
-
-
-def _with_mean_sigma(survey: Survey, channel: int, stabiliser: Stabiliser) -> Stabiliser:
-    """So that stabilising leaves the picture's contrast about as it is."""
-    return attrs.evolve(stabiliser, sigma=math.sqrt(survey.mean_variance(channel, stabiliser)))
 
 
 def _each(value: PerChannel, name: str, channels: int) -> Array:

@@ -16,8 +16,8 @@ _BIAS_WINDOW = 25  # pixels, applied twice
 _DIM_PHOTONS = 6.0  # brighter pixels count less and less in it
 _BIAS_FADE = 0.002  # and with less weight than this, the correction fades out
 _GAUSSIAN_COUNT = 60  # photons, above which Poisson noise is taken for Gaussian
-_NODES = np.linspace(-5, 5, 161)
-_NODE_WEIGHTS = np.exp(-(_NODES**2) / 2) / np.exp(-(_NODES**2) / 2).sum()
+_NODES = np.linspace(-5, 5, 121)
+_FEW_NODES = np.linspace(-4, 4, 13)  # for a second source of noise
 
 
 @storable("stabiliser")
@@ -27,7 +27,7 @@ class Stabiliser:
 
     The variance is piecewise linear through (`levels`, `variances`). It is constant below them,
     and rises by `gain` above them; with a gain the noise is also skewed like a photon count.
-    Values were clipped to `limits`.
+    Values were clipped to `limits`. If `is_rician`, they are magnitudes of complex ones.
     """
 
     levels: Array
@@ -35,6 +35,7 @@ class Stabiliser:
     sigma: float
     gain: float = 0.0
     limits: tuple[float, float] = UNCLIPPED
+    is_rician: bool = False
 
     @property
     def is_identity(self) -> bool:
@@ -73,16 +74,18 @@ class Stabiliser:
         values, slopes = self.inverse(mean)
         if self.gain > 0:
             values += self._local_bias(values, noisy)
+        if self.is_rician:  # the slope is infinite at zero, so take that of a chord
+            step = 2 * np.sqrt(variance) + 1e-6 * self.sigma
+            low, high = (np.maximum(self.inverse(mean + side)[0], 0) for side in (-step, step))
+            slopes = np.maximum(high - low, step) / (2 * step)
         return np.clip(values, *self.limits), variance * slopes**2
 
     def inverse(self, mean: Array) -> tuple[Array, Array]:
         """The clean values that have this mean once noisy, clipped and stabilised; and slopes."""
         values, slope = self.backward(mean)
         biased, corrections, stretches = self._table
-        return (
-            values + np.interp(values, biased, corrections),
-            slope * np.interp(values, biased, stretches),
-        )
+        both = np.interp(values, biased, corrections + 1j * stretches)  # one search serves both
+        return values + both.real, slope * both.imag
 
     def _local_bias(self, values: Array, noisy: Array) -> Array:
         """The noisy picture's local mean less the result's, weighted towards dark pixels.
@@ -117,22 +120,34 @@ class Stabiliser:
     def _table(self) -> tuple[Array, Array, Array]:
         """What `backward` makes of clean values' stabilised means; its errors; and their slopes."""
         clean = self._grid()
-        deviations = np.sqrt(self.variance_at(clean))
-        noisy = clean[:, None] + deviations[:, None] * _NODES
-        weights = np.tile(_NODE_WEIGHTS, (len(clean), 1))
-        if self.gain > 0:
-            # Read noise counts as so many more photons, which is exact where there is none.
-            photons = (deviations / self.gain) ** 2
-            few = photons < _GAUSSIAN_COUNT
-            counts, rates = np.arange(len(_NODES)), np.maximum(photons[few, None], 1e-30)
-            log_factorials = np.cumsum(np.log(np.maximum(counts, 1)))
-            weights[few] = np.exp(counts * np.log(rates) - rates - log_factorials)
-            noisy[few] = clean[few, None] + self.gain * (counts - rates)
-        expected = (weights * self.forward(np.clip(noisy, *self.limits))).sum(axis=1)
+        expected = self._expected(clean)
         biased = self.backward(expected)[0]
         rising = np.diff(np.maximum.accumulate(biased), prepend=-np.inf) > 0
         clean, biased = clean[rising], biased[rising]
         return biased, clean - biased, np.gradient(clean, biased) if len(clean) > 1 else np.ones(1)
+
+    def _expected(self, clean: Array) -> Array:
+        """The mean of what `forward` makes of each clean value under the noise."""
+
+        def stabilised(noisy: Array) -> Array:
+            return self.forward(np.clip(noisy, *self.limits))
+
+        if self.is_rician:
+            real = clean[:, None, None] + self.sigma * _NODES[::2, None]
+            values = stabilised(np.hypot(real, self.sigma * _FEW_NODES))
+            return np.asarray(values @ _gaussian(_FEW_NODES) @ _gaussian(_NODES[::2]))
+        deviations = np.sqrt(self.variance_at(clean))[:, None]
+        expected = stabilised(clean[:, None] + deviations * _NODES) @ _gaussian(_NODES)
+        if self.gain > 0:
+            photons = (clean - self.levels[0]) / self.gain
+            few = (photons >= 0) & (photons < _GAUSSIAN_COUNT)
+            counts, rates = np.arange(2 * _GAUSSIAN_COUNT), np.maximum(photons[few, None], 1e-30)
+            log_factorials = np.cumsum(np.log(np.maximum(counts, 1)))
+            read = math.sqrt(self.variances[0]) * _NODES
+            by_count = stabilised(self.levels[0] + self.gain * counts[:, None] + read)
+            chances = np.exp(counts * np.log(rates) - rates - log_factorials)
+            expected[few] = chances @ by_count @ _gaussian(_NODES)
+        return np.asarray(expected)
 
     def _grid(self) -> Array:
         """Clean values, closest together wherever the map bends."""
@@ -142,16 +157,30 @@ class Stabiliser:
         if self.gain > 0:
             photons = np.concatenate([[0], np.geomspace(1e-2, 1e6, _TABLE_SIZE)])
             parts.append(self.levels[0] + self.gain * photons)
+        elif self.is_rician:
+            parts.append(self.sigma * np.geomspace(8, 1e4, _TABLE_SIZE // 10))
         elif not self.is_identity:
             parts.append(self.levels[0] - reach + (np.ptp(self.levels) + 2 * reach) * spread)
         for limit, inwards in zip(self.limits, (1, -1), strict=True):
             if math.isfinite(limit):
                 deviation = math.sqrt(self.variance_at(np.array(limit)) + self.gain**2)
-                parts.append(limit + inwards * 8 * deviation * spread)
+                parts.append(limit + inwards * 12 * deviation * spread)
         lowest = max(self.limits[0], self.levels[0]) if self.gain > 0 else self.limits[0]
         return np.unique(
             np.clip(np.concatenate(parts), min(lowest, self.limits[1]), self.limits[1])
         )
+
+
+def _gaussian(nodes: Array) -> Array:
+    weights = np.exp(-(nodes**2) / 2)
+    return np.asarray(weights / weights.sum())
+
+
+def rician_moments(amplitudes: Array) -> tuple[Array, Array]:
+    """The mean and variance of the magnitude, under noise of deviation 1 in each part."""
+    nodes, weights = _NODES[::2], _gaussian(_NODES[::2])
+    means = np.hypot(amplitudes[:, None, None] + nodes[:, None], nodes) @ weights @ weights
+    return means, 2 + amplitudes**2 - means**2
 
 
 def clipping_limits(values: Array) -> tuple[float, float]:

@@ -15,7 +15,7 @@ from hdphmt_core import Array, ConjugateEmission, Dataset, Forest, compiled
 # Each block is this share of the nodes dealt so far, or the least size. Smaller blocks follow the
 # states more closely, and each costs a round of Python.
 BLOCK_SHARE = 0.7
-LEAST_BLOCK = 5
+MIN_BLOCK = 5
 
 
 @attrs.frozen(eq=False)
@@ -85,7 +85,7 @@ def allocate(
     statistics = emission.hard_statistics(values[seeds[0] + seeds[1]], sides, 2)
     start, log_probability = 0, 0.0
     while start < len(members) and log_probability >= least:
-        block = slice(start, start + max(LEAST_BLOCK, int(BLOCK_SHARE * start)))
+        block = slice(start, start + max(MIN_BLOCK, int(BLOCK_SHARE * start)))
         nodes, free = members[block], is_free[block]
         own = values[nodes]
         evidence = emission.log_likelihood(emission.mean_parameters(statistics), own)

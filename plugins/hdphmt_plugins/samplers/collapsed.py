@@ -63,6 +63,7 @@ class CollapsedGibbs(Sampler):
     """
 
     name: ClassVar[str] = "collapsed"
+    is_truncated: ClassVar[bool] = False
 
     resample_concentrations: bool = False
 

@@ -12,7 +12,7 @@ from hdphmt_core import Array, LogPredictive, Update, compiled_with_callbacks, j
 
 PARENT, LABEL, FIRST_CHILD, NEXT_SIBLING = range(4)
 # A product of probabilities moves into its logarithm before it can underflow.
-SMALLEST_PRODUCT = 1e-150
+MIN_PRODUCT = 1e-150
 
 _vector, _matrix = types.float64[::1], types.float64[:, ::1]
 _integers, _integer_table = types.int64[::1], types.int64[:, ::1]
@@ -69,7 +69,7 @@ def _add_log_priors(
         while edge >= 0:
             row, state = _row(edge, links, states, n_roots, n_slots), states[edge]
             product *= (counts[row, state] + alpha * weights[state]) / (totals[row] + alpha)
-            if product < SMALLEST_PRODUCT:
+            if product < MIN_PRODUCT:
                 scores[slot] += np.log(product)
                 product = 1.0
             counts[row, state] += 1

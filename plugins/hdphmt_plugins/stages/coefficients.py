@@ -1,8 +1,7 @@
-"""The closed-form estimate of a pyramid's clean coefficients (journal D.1), back in pixels."""
+"""The estimate of a pyramid's clean coefficients (journal D.1), back in pixels."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-import attrs
 import numpy as np
 
 from hdphmt_core import (
@@ -10,44 +9,53 @@ from hdphmt_core import (
     Batch,
     Dataset,
     Draw,
-    Inference,
+    Emission,
     InvertibleTransform,
     NoisyEmission,
+    Rng,
     TreeModel,
+    propagator,
     require,
     split_levels,
 )
+from hdphmt_plugins.stages.state_mixtures import StateMixtures
 
-# The transforms wrap around; a mirrored margin keeps that seam out of the picture.
-MARGIN = 16
+# Values simulated from each state of an emission that has no closed form, for each column.
+DRAWS_PER_COLUMN = 1000
+
+# From a batch to its clean values' posterior means and variances, (2, n, D).
+Posterior = Callable[[Batch], Array]
 
 
-@attrs.frozen
-class Frame:
-    """A picture of `shape` at `shift`, mirrored out to a size that the transform takes."""
+def clean_posterior(emission: Emission, draw: Draw, noise: Array, rng: Rng) -> Posterior:
+    """In closed form if the emission has one, and otherwise through mixtures of Gaussians."""
+    if isinstance(emission, NoisyEmission):
+        evidence = [emission.noisy_evidence(draw.parameters, level) for level in noise]
+        moments = [emission.clean_moments(draw.parameters, level) for level in noise]
+    else:
+        fit = StateMixtures.fit(emission, draw.parameters, DRAWS_PER_COLUMN * len(noise[0]), rng)
+        evidence = list(map(fit.noisy_evidence, noise))
+        moments = list(map(fit.clean_moments, noise))
+    messages = propagator(draw.transitions)
 
-    shape: tuple[int, ...]
-    features: InvertibleTransform
-    shift: tuple[int, int] = (0, 0)
-    margin: int = MARGIN
+    def posterior(batch: Batch) -> Array:
+        values, groups = batch.values, list(batch.groups())
+        table = np.empty((len(values), draw.transitions.n_states), values.dtype)
+        for group, rows in groups:
+            table[rows] = evidence[group](values[rows])
+        marginals = messages.marginals(batch.schedule, table).probabilities
+        found = np.empty((2, *values.shape), values.dtype)
+        for group, rows in groups:
+            found[:, rows] = moments[group](values[rows], marginals[rows])
+        return found
 
-    def pad(self, image: Array) -> Array:
-        period, widths = self.features.period, []
-        for side in self.shape:
-            padded = max(side + 2 * self.margin, self.features.smallest_side)
-            widths.append((self.margin, -(-padded // period) * period - side - self.margin))
-        return np.roll(np.pad(image, widths, "symmetric"), self.shift, (0, 1))
-
-    def crop(self, padded: Array) -> Array:
-        unrolled = np.roll(padded, [-self.margin - step for step in self.shift], (-2, -1))
-        return unrolled[..., : self.shape[0], : self.shape[1]]
+    return posterior
 
 
 def remove_noise(
     model: TreeModel,
-    draws: Sequence[Draw],
+    posteriors: Sequence[Posterior],
     levels: list[Array],
-    noise: Array,
     autocovariance: Array,
 ) -> Array:
     """The noise's posterior mean in pixels (eqs. 55 and 64), and the pixels' variance: (2, H, W).
@@ -55,24 +63,13 @@ def remove_noise(
     Inverting the noise, not the signal, leaves the low-pass alone and shrinks the inverse's error.
     """
     features = require(model.features, InvertibleTransform, "denoising")
-    emission = require(model.emission, NoisyEmission, "denoising")
-    inferences = [Inference(emission, draw, noise) for draw in draws]
-    moments = [[emission.clean_moments(d.parameters, level) for level in noise] for d in draws]
 
     def estimate(batch: Batch) -> Array:
-        values = batch.values
-        means, variances = np.empty((2, len(draws), *values.shape), values.dtype)
-        for number, inference in enumerate(inferences):
-            marginals = inference.marginals(batch).probabilities
-            for group, rows in batch.groups():
-                found = moments[number][group](values[rows], marginals[rows])
-                means[number, rows], variances[number, rows] = found
+        means, variances = np.stack([posterior(batch) for posterior in posteriors], axis=1)
         variance = (variances.mean(axis=0) + means.var(axis=0)).sum(axis=1)
-        return np.column_stack([values - means.mean(axis=0), variance])
+        return np.column_stack([batch.values - means.mean(axis=0), variance])
 
-    found = split_levels(
-        Dataset([model.topology.observe(levels)], noise).per_node(estimate), levels
-    )
+    found = split_levels(Dataset([model.topology.observe(levels)]).per_node(estimate), levels)
     removed = features.inverse([level[..., :-1] for level in found])
     variances = [level[..., -1] for level in found]
     return np.array([removed, _pixel_variance(features, variances, removed.shape, autocovariance)])

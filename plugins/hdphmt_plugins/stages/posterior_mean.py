@@ -1,6 +1,7 @@
 """The paper's denoisers: empirical Bayes (Algorithm 4) or, with a prior, transfer (3)."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import ClassVar, Self
 
 import attrs
@@ -27,7 +28,9 @@ from hdphmt_core import (
     run_chains,
     within,
 )
-from hdphmt_plugins.stages.coefficients import Frame, remove_noise
+from hdphmt_plugins.shared.frame import Frame
+from hdphmt_plugins.stages.coefficients import clean_posterior, remove_noise
+from hdphmt_plugins.stages.through_noise import ThroughNoise, sample_through_noise
 
 # R2, the low-discrepancy sequence of Roberts (2018), spreads the coarse phases of the shifts.
 _R2 = np.array([0.7548776662, 0.5698402910])
@@ -41,6 +44,7 @@ class PosteriorMean(Stage):
     The noise's deviation is taken as `noise_inflation` times its own. A prior's counts are scaled
     down to at most `prior_share` of the picture's nodes. A prior is learned by the sampler
     `training` (by default the model's) from `training_trees` trees of each clean picture.
+    An emission that is no `NoisyEmission` is seen through a mixture of Gaussians for each state.
     """
 
     name: ClassVar[str] = "posterior-mean"
@@ -54,8 +58,19 @@ class PosteriorMean(Stage):
 
     def check(self, model: TreeModel) -> None:
         require(model.features, InvertibleTransform, f"the stage {self.name!r}")
-        require(model.emission, NoisyEmission, f"the stage {self.name!r}")
-        model.sampler.check(model.emission, noisy=True)
+        if isinstance(model.emission, NoisyEmission):
+            model.sampler.check(model.emission, noisy=True)
+        else:
+            model.sampler.check(ThroughNoise(clean=model.emission, noise=np.empty(0)), noisy=False)
+
+    def ignored_settings(self, use: str) -> dict[str, str]:
+        ignored = super().ignored_settings(use)
+        if use != "training":
+            reason = "no prior is being learned. Use `hdphmt train denoiser` or Denoiser.fit."
+            ignored |= {"training": reason, "training_trees": reason}
+        if use == "noisy":
+            ignored["prior_share"] = "there is no prior. Use the preset 'transfer'."
+        return ignored
 
     def learn(self, model: TreeModel, clean: Sequence[Array], rng: Rng) -> tuple[Self, TreeModel]:
         features = require(model.features, InvertibleTransform, self.name).fit(clean, rng)
@@ -99,11 +114,12 @@ class PosteriorMean(Stage):
         if model.fit is None:
             model = attrs.evolve(model, emission=model.emission.bind(data.some_values(rng)))
         draws = list(self._sample(model, data, rng))
+        posteriors = [clean_posterior(model.emission, draw, noise, rng) for draw in draws]
         del data
 
         def restore(number: int) -> Array:
             levels = fitted[number] if number < len(fitted) else analyse(frames[number])
-            return frames[number].crop(remove_noise(model, draws, levels, noise, autocovariance))
+            return frames[number].crop(remove_noise(model, posteriors, levels, autocovariance))
 
         total = np.zeros((2, *plane.shape))
         for result in progress(parallel_map(restore, range(self.shifts)), "Averaging", self.shifts):
@@ -112,6 +128,11 @@ class PosteriorMean(Stage):
         return np.array([plane - removed, variance])
 
     def _sample(self, model: TreeModel, data: Dataset, rng: Rng) -> Iterator[Draw]:
+        if not isinstance(model.emission, NoisyEmission):
+            # Without statistics that add, a prior cannot join the picture's, and stays as it is.
+            learn = partial(sample_through_noise, model.sampler, model.emission, data, rng)
+            yield from model.fit.draws if model.fit else learn()
+            return
         if model.fit is None:
             yield from run_chains(model.sampler, Problem(data, model.emission), rng).draws
             return

@@ -6,9 +6,10 @@ import attrs
 import numpy as np
 
 from hdphmt_core import Array, ConfigError, Estimate, NoisyPicture, Rng, Stage, TreeModel
+from hdphmt_plugins.shared.masks import places_of
 
 _REACH = 7  # pixels from a spot's peak to the ring that gives its background
-_LEAST_HEIGHT = 4.0  # above all of that ring, in deviations of the noise
+_MIN_HEIGHT = 4.0  # above all of that ring, in deviations of the noise
 _ROWS, _COLUMNS = np.mgrid[-_REACH : _REACH + 1, -_REACH : _REACH + 1].reshape(2, -1)
 _DISTANCE = np.hypot(_ROWS, _COLUMNS)
 _RING = (_DISTANCE > _REACH - 1) & (_DISTANCE <= _REACH)
@@ -33,7 +34,7 @@ class SpotBrightness(Stage):
         mean = previous.mean.copy()
         for channel, (noisy, plane) in enumerate(zip(picture.pixels, mean, strict=True)):
             sigma = np.sqrt(picture.autocovariance[channel, channel].max())
-            _rescale_spots(plane, noisy, _LEAST_HEIGHT * sigma)
+            _rescale_spots(plane, noisy, _MIN_HEIGHT * sigma)
         return Estimate(mean, previous.variance)
 
 
@@ -58,17 +59,11 @@ def _peaks(plane: Array, least_height: float) -> tuple[Array, Array]:
     """Pixels above their four neighbours, and well above four points of the ring."""
     if min(plane.shape) <= 2 * _REACH:
         return np.zeros(0, int), np.zeros(0, int)
-    height, width = plane.shape
-
-    def shifted(down: int, across: int) -> Array:
-        return plane[
-            _REACH + down : height - _REACH + down, _REACH + across : width - _REACH + across
-        ]
-
-    found = np.ones((height - 2 * _REACH, width - 2 * _REACH), bool)
-    for step, margin in ((1, 0.0), (_REACH, least_height)):
-        level = shifted(0, 0) - margin
-        for down, across in ((0, step), (0, -step), (step, 0), (-step, 0)):
-            found &= level >= shifted(down, across)
-    rows, columns = np.nonzero(found)
-    return rows + _REACH, columns + _REACH
+    inner, left = plane[_REACH:-_REACH, _REACH:-_REACH], plane[_REACH:-_REACH, : -2 * _REACH]
+    # One test leaves few pixels for the rest.
+    rows, columns = places_of(inner - least_height >= left) + _REACH
+    for step, margin in ((_REACH, least_height), (1, 0.0)):
+        for down, across in ((0, step), (step, 0), (-step, 0), (0, -step)):
+            kept = plane[rows, columns] - margin >= plane[rows + down, columns + across]
+            rows, columns = rows[kept], columns[kept]
+    return rows, columns

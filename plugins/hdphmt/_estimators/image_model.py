@@ -1,0 +1,183 @@
+"""`ImageModel`: the papers' generative model of pictures, as a scikit-learn estimator."""
+
+import os
+from collections.abc import Mapping
+from numbers import Integral
+from typing import Any, Self
+
+from hdphmt._estimators.pictures import PictureEstimator
+from hdphmt._presets import Preset, load_task
+from hdphmt._scenes import Pictures, is_one_picture
+from hdphmt._seeds import RandomState, generator
+from hdphmt_core import Array, InputError, save_model
+from hdphmt_core.execution import runtime
+from hdphmt_plugins.shared.pictures import Mapped
+from hdphmt_plugins.tasks.image_model.task import ModelImages
+
+MAX_SAMPLE_PIXELS = 2**26
+
+
+class ImageModel(PictureEstimator[ModelImages]):
+    """An HDP hidden Markov tree of pictures: their likelihood, their states, and new ones.
+
+    A picture is a path, or an array (H, W) or (H, W, channels) of any size. Each is scaled to one
+    contrast, so its units do not matter, and colour becomes luma.
+
+    Parameters
+    ----------
+    preset : str or path
+        "default", "steerable", or a TOML file.
+    settings : dict, optional
+        Changes to the preset by dotted keys, as in ``{"sampler.max_states": 32}``.
+    random_state : int or numpy.random.Generator
+        Decides the fit.
+    n_jobs : int, optional
+        Threads. By default, all cores.
+    backend : str, optional
+        "numba", or the slow NumPy "reference".
+
+    References
+    ----------
+    Kivinen, Sudderth and Jordan, "Learning Multiscale Representations of Natural Scenes Using
+    Dirichlet Processes", ICCV 2007.
+
+    Examples
+    --------
+    >>> import hdphmt, pywt
+    >>> model = hdphmt.ImageModel().fit([pywt.data.ascent()])
+    >>> model.sample((64, 96)).shape
+    (64, 96)
+    """
+
+    def __init__(
+        self,
+        preset: Preset = "default",
+        settings: Mapping[str, Any] | None = None,
+        random_state: RandomState = 0,
+        *,
+        n_jobs: int | None = None,
+        backend: str | None = None,
+    ) -> None:
+        super().__init__(preset, random_state, settings=settings, n_jobs=n_jobs, backend=backend)
+
+    def fit(self, images: Any, y: Any = None) -> Self:
+        """Learn from pictures.
+
+        Parameters
+        ----------
+        images : list of pictures, or one
+            Paths, or arrays (H, W) or (H, W, channels).
+        y : ignored
+            For scikit-learn.
+
+        Returns
+        -------
+        ImageModel
+            This estimator.
+        """
+        task = load_task("image-model", self.preset, self.settings)
+        with runtime(backend=self.backend, n_jobs=self.n_jobs):
+            learned = task.fit(_pictures(images), generator(self.random_state))
+        if not learned.contrast:
+            raise InputError("there is no picture to learn from that is not constant.")
+        self._task = learned
+        return self
+
+    def score(self, images: Any, y: Any = None) -> float:
+        """The mean log-likelihood of a node, with the states summed out.
+
+        It compares models of the same features. Smooth pictures score high under any model, so use
+        `score_map` to compare pictures.
+
+        Parameters
+        ----------
+        images : list of pictures, or one
+            Paths, or arrays (H, W) or (H, W, channels).
+        y : ignored
+            For scikit-learn.
+
+        Returns
+        -------
+        float
+            In nats.
+        """
+        task = self._fitted_task()
+        with runtime(backend=self.backend, n_jobs=self.n_jobs):
+            return task.score(Mapped(task.levels, _pictures(images)))
+
+    def score_map(self, image: Any) -> Array:
+        """Where a picture is like the training set.
+
+        Parameters
+        ----------
+        image : picture
+            A path or an array.
+
+        Returns
+        -------
+        ndarray of shape (H, W)
+            Minus a Mahalanobis distance from the training pictures: of the likelihoods, the states
+            and the power spectrum around each pixel. About -1 is typical; lower is unlike them.
+        """
+        task = self._fitted_task()
+        with runtime(backend=self.backend, n_jobs=self.n_jobs):
+            return task.score_map(Pictures([image])[0])
+
+    def state_maps(self, image: Any) -> list[Array]:
+        """The most probable joint states of a picture's nodes.
+
+        Parameters
+        ----------
+        image : picture
+            A path or an array.
+
+        Returns
+        -------
+        list of ndarray of int
+            A grid for each level, coarsest first. A transform that needs a larger picture mirrors
+            it out below and to the right, and the grids cover that too.
+        """
+        task = self._fitted_task()
+        with runtime(backend=self.backend, n_jobs=self.n_jobs):
+            return task.state_maps(Pictures([image])[0])
+
+    def sample(self, shape: tuple[int, int], random_state: RandomState = 0) -> Array:
+        """Draw states and coefficients, and invert the features, which must allow it.
+
+        Parameters
+        ----------
+        shape : (height, width)
+            Of the picture.
+        random_state : int or numpy.random.Generator
+            The seed.
+
+        Returns
+        -------
+        ndarray of shape (height, width)
+            Grey, in the training pictures' units, and not clipped.
+        """
+        task, sides = self._fitted_task(), tuple(shape) if hasattr(shape, "__len__") else ()
+        if len(sides) != 2 or not all(isinstance(side, Integral) and side > 0 for side in sides):
+            raise InputError(f"shape must be (height, width) in whole pixels, not {shape!r}.")
+        height, width = map(int, sides)
+        if height * width > MAX_SAMPLE_PIXELS:
+            raise InputError(f"a sample has at most {MAX_SAMPLE_PIXELS:,} pixels.")
+        with runtime(backend=self.backend, n_jobs=self.n_jobs):
+            return task.sample((height, width), generator(random_state))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a model file for `hdphmt.load` and `hdphmt score`. It holds no pictures.
+
+        Parameters
+        ----------
+        path : str or path
+            Usually ending in ".npz".
+        """
+        save_model(path, "image-model", self._stored())
+
+
+def _pictures(images: Any) -> Pictures:
+    pictures = Pictures([images] if is_one_picture(images) else images)
+    if not pictures:
+        raise InputError("there are no pictures.")
+    return pictures

@@ -1,0 +1,1 @@
+"""Picture files and tables, in and out."""

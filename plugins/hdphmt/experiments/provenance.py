@@ -1,0 +1,59 @@
+"""Hashes of the data and the code that decide a result, by which stored results are named."""
+
+import hashlib
+import inspect
+import json
+import marshal
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from hdphmt_core import InputError
+from hdphmt_core.parts import Part
+
+# Classes of these packages change only with a version, which is hashed apart.
+VERSIONED = ("hdphmt_core", "hdphmt_plugins", "abc", "builtins", "typing")
+
+
+def digest(*items: Any) -> str:
+    return hashlib.sha256(json.dumps(items, sort_keys=True, default=str).encode()).hexdigest()[:20]
+
+
+def stamp(path: Path) -> str:
+    """A hash of a file's bytes, or of the names and bytes in a folder.
+
+    A name, a size and a date would not do: unpacking an archive gives many files the same.
+    """
+    try:
+        if path.is_dir():
+            files = sorted(file for file in path.rglob("*") if file.is_file())
+            return digest([(file.relative_to(path), stamp(file)) for file in files])
+        status = path.stat()
+        version = status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+        return _file_hash(path.absolute(), version)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}.") from error
+
+
+@lru_cache(maxsize=2**18)
+def _file_hash(path: Path, _version: tuple[int, ...]) -> str:
+    """Remembered, since every cell asks about every file."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def source_of(part: Part) -> str:
+    """A hash of an outside part's code and its base classes', so that an edit outdates results."""
+    outside = [
+        kind for kind in type(part).__mro__ if kind.__module__.split(".")[0] not in VERSIONED
+    ]
+    return digest(list(map(_code_of, outside)))
+
+
+def _code_of(kind: type) -> str:
+    try:
+        return stamp(Path(inspect.getfile(kind)))
+    except (OSError, TypeError, InputError):  # typed at a prompt, so only its bytecode is left
+        own = [item for name, item in vars(kind).items() if not name.startswith("__")]
+        codes = [item.__code__.replace(co_filename="") for item in own if inspect.isfunction(item)]
+        return marshal.dumps(codes, 2).hex()  # later formats depend on reference counts

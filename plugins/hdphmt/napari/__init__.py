@@ -1,0 +1,1 @@
+"""A napari plugin. It calls only the public interface of hdphmt."""

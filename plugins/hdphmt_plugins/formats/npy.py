@@ -1,0 +1,39 @@
+"""NumPy's .npy files."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+
+from hdphmt_core import Format, Series
+from hdphmt_plugins.formats.guards import only, starts_with
+from hdphmt_plugins.formats.lazy import Mapped, write_raw
+
+
+class Npy(Format):
+    name = "npy"
+    suffixes = (".npy",)
+
+    def recognises(self, path: Path) -> bool:
+        return starts_with(path, b"\x93NUMPY")
+
+    def read(self, path: Path, resources: ExitStack) -> list[Series]:
+        with path.open("rb") as file:
+            first_version = np.lib.format.read_magic(file) == (1, 0)
+            shape, fortran, dtype = (
+                np.lib.format.read_array_header_1_0(file)
+                if first_version
+                else np.lib.format.read_array_header_2_0(file)
+            )
+            return [Series(Mapped(path, file.tell(), shape, dtype, "F" if fortran else "C"))]
+
+    def check(self, path: Path, series: Sequence[Series]) -> None:
+        only(path, series, "NPY")
+
+    def write(self, path: Path, series: Sequence[Series]) -> None:
+        pixels = series[0].pixels
+        header = {"descr": pixels.dtype.str, "fortran_order": False, "shape": pixels.shape}
+        with path.open("wb") as file:
+            np.lib.format.write_array_header_1_0(file, header)
+            write_raw(file, pixels, pixels.dtype)

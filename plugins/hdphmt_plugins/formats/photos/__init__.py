@@ -1,0 +1,102 @@
+"""Formats of one picture a file: PNG, JPEG, BMP and WebP."""
+
+import math
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import ClassVar
+
+from hdphmt_core import Format, InputError, Series
+from hdphmt_plugins.formats.guards import only, starts_with
+from hdphmt_plugins.formats.metadata import CMYK
+
+
+class _Photo(Format):
+    longest_side: ClassVar[int]
+    types: ClassVar[tuple[str, ...]] = ("uint8",)
+    holds_alpha: ClassVar[bool] = False
+    holds_cmyk: ClassVar[bool] = False
+
+    def read(self, path: Path, resources: ExitStack) -> list[Series]:
+        from hdphmt_plugins.formats.photos._codecs import read_photo
+
+        return [read_photo(path, self.name.upper())]
+
+    def write(self, path: Path, series: Sequence[Series]) -> None:
+        from hdphmt_plugins.formats.photos._codecs import write_photo
+
+        write_photo(path, series[0], self.name.upper())
+
+    def check(self, path: Path, series: Sequence[Series]) -> None:
+        if lacks := self._lacks(only(path, series, self.name.upper())):
+            raise InputError(
+                f"{path}: {self.name.upper()} cannot hold {lacks}. Write a .tif instead."
+            )
+
+    def _lacks(self, series: Series) -> str | None:
+        sizes = list(zip(series.axes, series.pixels.shape, strict=True))
+        planes = math.prod(size for letter, size in sizes if letter not in "YXS")
+        colours = dict(sizes).get("S", 1) - (series.alpha is not None)
+        if planes > 1:
+            return f"a stack of {planes} planes"
+        if series.pixels.dtype.name not in self.types:
+            return f"{series.pixels.dtype} values"
+        if CMYK in series.metadata and not self.holds_cmyk:
+            return "CMYK"
+        if CMYK not in series.metadata and colours not in (1, 3):
+            return f"{colours} channels"
+        if series.alpha is not None and not self.holds_alpha:
+            return "an alpha channel"
+        if max(series.pixels.shape) > self.longest_side:
+            return f"a side over {self.longest_side} pixels"
+        return None
+
+
+class Png(_Photo):
+    name = "png"
+    suffixes = (".png",)
+    longest_side = 10**6
+    types = ("uint8", "uint16")
+    holds_alpha = True
+
+    def recognises(self, path: Path) -> bool:
+        return starts_with(path, b"\x89PNG")
+
+    def read(self, path: Path, resources: ExitStack) -> list[Series]:
+        from hdphmt_plugins.formats.photos._codecs import read_png
+
+        return [read_png(path)]
+
+    def write(self, path: Path, series: Sequence[Series]) -> None:
+        from hdphmt_plugins.formats.photos._codecs import write_png
+
+        write_png(path, series[0])
+
+
+class Jpeg(_Photo):
+    name = "jpeg"
+    suffixes = (".jpg", ".jpeg")
+    longest_side = 65500
+    holds_cmyk = True
+
+    def recognises(self, path: Path) -> bool:
+        return starts_with(path, b"\xff\xd8")
+
+
+class Bmp(_Photo):
+    name = "bmp"
+    suffixes = (".bmp",)
+    longest_side = 2**31 - 1
+
+    def recognises(self, path: Path) -> bool:
+        return starts_with(path, b"BM")
+
+
+class Webp(_Photo):
+    name = "webp"
+    suffixes = (".webp",)
+    longest_side = 16383
+    holds_alpha = True
+
+    def recognises(self, path: Path) -> bool:
+        return starts_with(path, b"WEBP", at=8)

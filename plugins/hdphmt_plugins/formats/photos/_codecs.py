@@ -1,0 +1,209 @@
+"""Decoding and encoding photographs, through Pillow and libpng."""
+
+import io
+import logging
+import struct
+import zlib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import attrs
+import imagecodecs
+import numpy as np
+from PIL import ExifTags, Image, JpegImagePlugin, PngImagePlugin
+
+from hdphmt_core import Array, InputError, Series
+from hdphmt_plugins.formats import metadata as shared
+from hdphmt_plugins.formats.axes import is_transposed, to_displayed
+from hdphmt_plugins.formats.guards import check_size
+from hdphmt_plugins.formats.lazy import Planes, View
+
+_PNG_SIGNATURE_BYTES = 8
+_PNG_HEADER_BYTES = 33
+_PNG_GREY_TYPES = (0, 4)
+_PNG_ALPHA_TYPES = (4, 6)
+_PNG_PALETTE_TYPE = 3
+# Chunks that stay true of the denoised picture: colour space, pixel size and text.
+_KEPT_CHUNKS = (b"gAMA", b"cHRM", b"sRGB", b"cICP", b"pHYs", b"tEXt", b"zTXt", b"iTXt")
+_CHUNKS = "_png chunks"
+_SAVE_OPTIONS: dict[str, dict[str, Any]] = {
+    "JPEG": {"quality": 98, "subsampling": 0},
+    "WEBP": {"lossless": True, "exact": True},
+    "BMP": {},
+}
+PALETTE_NOTE = "palette colours are written as RGB"
+
+# libpng's warnings concern chunks that are not used and how it is called; damage raises an error.
+logging.getLogger("imagecodecs").addFilter(lambda record: "PNG warning" not in record.getMessage())
+
+
+def read_png(path: Path) -> Series:
+    """Pillow reads the metadata and libpng the pixels, since Pillow cuts colour to 8 bits."""
+    with path.open("rb") as file:
+        width, height, depth, colour_type = struct.unpack(">16xIIBB", file.read(26))
+    colours = 1 if colour_type in _PNG_GREY_TYPES else 3
+    check_size(path, (height, width, colours))
+    # Opened by class: Image.open has a size limit of its own, which is lower than ours.
+    with PngImagePlugin.PngImageFile(path) as image:
+        _refuse_animation(path, image)
+        chunks = dict.fromkeys(_png_chunks(path))
+        exif = Image.Exif()
+        exif.load(next((data for kind, data in chunks if kind == b"eXIf"), b""))
+        keyed = "transparency" in image.info
+        notes = []
+        if colour_type == _PNG_PALETTE_TYPE:
+            notes.append(PALETTE_NOTE)
+        elif depth < 8:
+            notes.append(f"{depth}-bit values are written as 8-bit, 0 to 255")
+        if keyed:
+            notes.append("the transparent colour is written as an alpha channel")
+        has_alpha = keyed or colour_type in _PNG_ALPHA_TYPES
+        series = _described(
+            image,
+            exif,
+            lambda: imagecodecs.png_decode(path.read_bytes()),
+            colours,
+            has_alpha,
+            np.uint16 if depth == 16 else np.uint8,
+        )
+    orientation = exif.get(ExifTags.Base.Orientation, 1)
+    kept = tuple(
+        (kind, data[4:8] + data[:4] + data[8:])
+        if kind == b"pHYs" and is_transposed(orientation)
+        else (kind, data)
+        for kind, data in chunks
+        # XMP can repeat the orientation, which no longer holds.
+        if kind in _KEPT_CHUNKS and not (orientation != 1 and data.startswith(b"XML:com.adobe"))
+    )
+    # Named, so that the user hears of them when another format drops them.
+    names = {f"PNG {kind.decode()} chunk": True for kind, _ in kept if kind != b"pHYs"}
+    metadata = {**series.metadata, **names, _CHUNKS: kept}
+    return attrs.evolve(series, metadata=metadata, notes=tuple(notes))
+
+
+def read_photo(path: Path, format_name: str) -> Series:
+    def opened() -> Image.Image:
+        if format_name == "JPEG":
+            return JpegImagePlugin.JpegImageFile(path)
+        try:
+            return Image.open(path, formats=[format_name])
+        except Image.DecompressionBombError as error:
+            raise InputError(f"{path} is over the size limit of its format: {error}") from error
+
+    def decoded() -> Array:
+        with opened() as image:
+            return np.asarray(image if image.mode == mode else image.convert(mode))
+
+    with opened() as image:
+        _refuse_animation(path, image)
+        palette_mode = "RGBA" if image.has_transparency_data else "RGB"
+        mode = {"1": "L", "P": palette_mode}.get(image.mode, image.mode)
+        has_alpha = mode.endswith("A")
+        check_size(path, (image.height, image.width, len(mode)))
+        series = _described(image, image.getexif(), decoded, len(mode) - has_alpha, has_alpha)
+        notes = {"P": (PALETTE_NOTE,), "1": ("1-bit values are written as 8-bit, 0 to 255",)}
+        return attrs.evolve(series, notes=notes.get(image.mode, ()))
+
+
+def write_png(path: Path, series: Series) -> None:
+    chunks = list(series.metadata.get(_CHUNKS, ()))
+    if profile := series.metadata.get(shared.ICC_PROFILE):
+        chunks.append((b"iCCP", b"ICC profile\0\0" + zlib.compress(profile)))
+    if _CHUNKS not in series.metadata and (dots := _dots_per(1e6, series, 2**31)):
+        chunks.append((b"pHYs", struct.pack(">IIB", *map(round, dots), 1)))
+    if exif := series.metadata.get(shared.EXIF):
+        chunks.append((b"eXIf", exif.removeprefix(b"Exif\0\0")))
+    encoded = memoryview(imagecodecs.png_encode(_picture(series)))
+    with path.open("wb") as file:
+        file.write(encoded[:_PNG_HEADER_BYTES])
+        for kind, data in chunks:
+            PngImagePlugin.putchunk(file, kind, data)
+        file.write(encoded[_PNG_HEADER_BYTES:])
+
+
+def write_photo(path: Path, series: Series, format_name: str) -> None:
+    pixels = np.atleast_3d(_picture(series))
+    height, width, samples = pixels.shape
+    mode = "CMYK" if shared.CMYK in series.metadata else ("L", "LA", "RGB", "RGBA")[samples - 1]
+    image = Image.frombytes(mode, (width, height), pixels.tobytes())
+    metadata = {
+        "icc_profile": series.metadata.get(shared.ICC_PROFILE),
+        "dpi": _dots_per(shared.MICROMETRES_PER_INCH, series, 2**16),
+        "exif": series.metadata.get(shared.EXIF),
+    }
+    # Through memory: Pillow does not notice a short write to a full disk.
+    encoded = io.BytesIO()
+    image.save(encoded, format_name, **shared.present(metadata), **_SAVE_OPTIONS[format_name])
+    path.write_bytes(encoded.getbuffer())
+
+
+def _dots_per(micrometres: float, series: Series, limit: int) -> tuple[float, ...]:
+    """Across and down, or nothing if the format's integers cannot hold them."""
+    size = series.metadata.get(shared.PIXEL_SIZE, {})
+    dots = tuple(micrometres / size[letter] for letter in "XY" if letter in size)
+    return dots if len(dots) == 2 and 1 <= min(dots) <= max(dots) < limit - 1 else ()
+
+
+def _picture(series: Series) -> Array:
+    """(H, W) or (H, W, samples), with colours that are not multiplied by their alpha."""
+    order = [series.axes.index(letter) for letter in "YXS" if letter in series.axes]
+    pixels = np.atleast_3d(View(series.pixels, order)[()])
+    if shared.PREMULTIPLIED in series.metadata and series.alpha is not None:
+        alpha, opaque = pixels[..., series.alpha], np.iinfo(pixels.dtype).max
+        straight = pixels * (np.float32(opaque) / np.maximum(alpha, 1)[..., None])
+        pixels = straight.round().clip(0, opaque).astype(pixels.dtype)
+        pixels[..., series.alpha] = alpha
+    # A real copy: NumPy calls a view with sides of 1 contiguous whatever its strides.
+    return (pixels[..., 0] if pixels.shape[-1] == 1 else pixels).copy()
+
+
+def _described(
+    image: Image.Image,
+    exif: Image.Exif,
+    decoded: Callable[[], Array],
+    colours: int,
+    has_alpha: bool,
+    dtype: type[np.generic] = np.uint8,
+) -> Series:
+    """The image with its metadata, as it is once upright."""
+    orientation = exif.get(ExifTags.Base.Orientation, 1)
+    step = -1 if is_transposed(orientation) else 1
+    width, height = image.size[::step]
+    dots = [float(value) for value in image.info.get("dpi", (0, 0))][::step]
+    steps = {letter: (1 / n, "inch") for letter, n in zip("XY", dots, strict=True) if n > 0}
+    upright = Image.Exif()
+    if exif:
+        upright.load(exif.tobytes())
+        upright.pop(ExifTags.Base.Orientation, None)
+    samples = colours + has_alpha
+    shape = (height, width, samples) if samples > 1 else (height, width)
+    metadata = {
+        shared.ICC_PROFILE: image.info.get("icc_profile"),
+        shared.EXIF: upright.tobytes() if upright else None,
+        shared.CMYK: image.mode == "CMYK",
+        shared.IS_PHOTO: True,
+    }
+    return Series(
+        Planes(lambda _: to_displayed(decoded(), orientation), shape, dtype, len(shape)),
+        "YXS"[: len(shape)],
+        alpha=colours if has_alpha else None,
+        metadata=shared.present(metadata) | shared.pixel_size(steps),
+    )
+
+
+def _png_chunks(path: Path) -> Iterator[tuple[bytes, bytes]]:
+    """Every chunk but the pixels; metadata may follow them, where Pillow must decode to look."""
+    with path.open("rb") as file:
+        file.seek(_PNG_SIGNATURE_BYTES)
+        stream = PngImagePlugin.ChunkStream(file)
+        while (chunk := stream.read())[0] != b"IEND":
+            kind, start, length = chunk
+            if kind != b"IDAT":
+                yield kind, file.read(length)
+            file.seek(start + length + 4)
+
+
+def _refuse_animation(path: Path, image: Image.Image) -> None:
+    if getattr(image, "n_frames", 1) > 1:
+        raise InputError(f"{path} is an animation. Save its frames as a TIFF stack.")

@@ -1,0 +1,23 @@
+"""The built-in model that says what an account of the noise does."""
+
+from hdphmt_plugins.noise.camera import CameraNoise
+from hdphmt_plugins.noise.estimation.selection import Account
+from hdphmt_plugins.noise.gaussian import CorrelatedNoise, WhiteNoise
+from hdphmt_plugins.noise.measured import MeasuredNoise
+from hdphmt_plugins.noise.signal_dependent import (
+    CorrelatedPoissonGaussianNoise,
+    PoissonGaussianNoise,
+)
+
+
+def simplest_model(account: Account) -> MeasuredNoise:
+    """Complete, and without the account's field."""
+    survey = account.survey
+    if account.law == "curve":
+        return CameraNoise().of_channels(survey, account.is_white)
+    if account.law == "line":
+        photons = PoissonGaussianNoise if account.is_white else CorrelatedPoissonGaussianNoise
+        return photons().measured(survey)
+    if account.is_white:
+        return WhiteNoise().measured(survey)
+    return CorrelatedNoise().of_channels(survey)

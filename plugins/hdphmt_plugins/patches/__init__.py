@@ -1,1 +1,0 @@
-"""The default denoiser: a hidden Markov tree of patches, and groups of similar patches."""

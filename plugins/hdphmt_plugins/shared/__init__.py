@@ -1,0 +1,1 @@
+"""Mathematics that several families of plugins need. It imports only the core."""

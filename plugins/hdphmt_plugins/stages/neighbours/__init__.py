@@ -1,0 +1,1 @@
+"""The pass that uses a plane's neighbours in depth and time."""

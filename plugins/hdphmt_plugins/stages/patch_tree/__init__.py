@@ -1,0 +1,1 @@
+"""The stage that denoises with a hidden Markov tree of patches, and its learning."""

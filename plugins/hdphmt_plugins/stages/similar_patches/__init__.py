@@ -1,0 +1,1 @@
+"""The stage that denoises with groups of similar patches (non-local Bayes)."""

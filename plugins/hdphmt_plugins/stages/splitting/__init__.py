@@ -1,0 +1,1 @@
+"""The solver that undoes a linear operator with any preset's prior."""

@@ -1,0 +1,1 @@
+"""The denoising task, and the driver that takes a stack through it."""

@@ -1,0 +1,1 @@
+"""The papers' generative model of pictures."""
