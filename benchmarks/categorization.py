@@ -49,7 +49,7 @@ DEFAULT = {**presets("default"), "default, no tree": ("default", NO_TREE)}
 EIGHT_ORIENTATIONS = ("steerable-hmt", {"features.orientations": 8})
 RUNS = {
     "default-8": Run(EIGHT, 100, 150, DEFAULT),
-    "default-15": Run(FIFTEEN, 100, 50, presets("default")),
+    "default-15": Run(FIFTEEN, 100, 50, DEFAULT),
     "sift-8": Run(EIGHT, 100, 150, presets("sift-hmt", "sift-bow"), with_peer=True),
     "sift-8-200": Run(EIGHT, 200, 150, presets("sift-hmt")),
     "sift-15": Run(FIFTEEN, 100, 50, presets("sift-hmt"), with_peer=True),

@@ -1,4 +1,4 @@
-"""The presets fast, default and best on white noise, beside the bm3d package.
+"""The presets fast, default and best on white noise, beside the bm3d package and FFDNet.
 
 python benchmarks/denoising.py quality DATA set12 --preset default --sigma 15 --sigma 25
 python benchmarks/denoising.py speed DATA
@@ -7,10 +7,10 @@ python benchmarks/denoising.py picture docs/images/denoising.png
 """
 
 import json
-import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from timeit import timeit
 
 import attrs
 import click
@@ -20,8 +20,8 @@ from PIL import Image
 import hdphmt
 from hdphmt._metrics import psnr
 from hdphmt_core import Array, Transitions
-from hdphmt_plugins.patches.calibration import HALF_WIDTH
-from hdphmt_plugins.patches.tree_stage import PatchTree
+from hdphmt_plugins.stages.patch_tree.calibration import HALF_WIDTH
+from hdphmt_plugins.stages.patch_tree.stage import PatchTree
 
 # bm3d's PSNR on each noisy array that `pairs` makes, by "set/sigma". It takes 20 s a picture.
 BM3D_CACHE = Path(__file__).with_name("bm3d_psnr.json")
@@ -46,6 +46,24 @@ def run_bm3d(noisy: Array, sigma: float) -> Array:
     return np.asarray((bm3d.bm3d if noisy.ndim == 2 else bm3d.bm3d_rgb)(noisy, sigma))
 
 
+def ffdnet(data: Path, threads: int) -> Callable[[Array, float], Array]:
+    """FFDNet's published grey weights (Zhang, Zuo and Zhang 2018)."""
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    # Idle threads would otherwise spin, and take a core from whatever is timed next.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    session = onnxruntime.InferenceSession(data / "peers" / "ffdnet_grey.onnx", options)
+
+    def run(noisy: Array, sigma: float) -> Array:
+        even = np.pad(noisy, [(0, side % 2) for side in noisy.shape], "edge")
+        inputs = {"noisy": even[None, None].astype("f4"), "sigma": np.array([sigma], "f4")}
+        return np.asarray(session.run(None, inputs)[0][0, 0, : len(noisy), : noisy.shape[1]])
+
+    return run
+
+
 def coverage_by_fifths(errors: Array, deviations: Array) -> Array:
     """The percentage inside the nominal 90% interval, from the surest fifth to the least sure."""
     inside = (np.abs(errors) <= HALF_WIDTH * deviations)[np.argsort(deviations)]
@@ -65,6 +83,7 @@ def main() -> None:
 @click.option("--estimated", is_flag=True, help="Do not tell the denoiser sigma.")
 @click.option("--hot-pixel", is_flag=True, help="Set one pixel to 65535; score all the others.")
 @click.option("--bm3d", "with_bm3d", is_flag=True, help="Run bm3d where it is not cached.")
+@click.option("--ffdnet", "with_ffdnet", is_flag=True, help="Score FFDNet too, on grey pictures.")
 @click.option("--jobs", type=int)
 def quality(
     data: Path,
@@ -74,6 +93,7 @@ def quality(
     estimated: bool,
     hot_pixel: bool,
     with_bm3d: bool,
+    with_ffdnet: bool,
     jobs: int | None,
 ) -> None:
     """PSNR and the coverage of the intervals on the set NAME."""
@@ -102,27 +122,38 @@ def quality(
             f"the 90% interval covers {fifths.mean():.1f}%, by fifths {fifths.round(1)}"
         )
         if key in cache:
-            gaps = np.subtract(scores, cache[key]).round(2)
-            click.echo(f"  bm3d: {np.mean(cache[key]):.3f} dB; ours less bm3d's: {gaps}")
+            least = np.subtract(scores, cache[key]).min()
+            click.echo(f"  bm3d: {np.mean(cache[key]):.3f} dB; our least lead is {least:.2f}")
+        if with_ffdnet:
+            network = ffdnet(data, jobs or 0)
+            click.echo(
+                f"  FFDNet: {np.mean([psnr(c, network(n, sigma)) for c, n in pictures]):.3f} dB"
+            )
 
 
 @main.command()
 @data_argument
-@click.option("--jobs", type=int, default=2)
-def speed(data: Path, jobs: int) -> None:
-    """Warm times, summed over Set12's five 512 px pictures at sigma 25. bm3d takes all cores."""
+@click.option("--bm3d", "with_bm3d", is_flag=True, help="Time bm3d too, once, on all cores.")
+def speed(data: Path, with_bm3d: bool) -> None:
+    """Warm times for a 512 px picture at sigma 25: each method in turn, and the least of 4 runs."""
     pictures = [noisy for clean, noisy in pairs(data / "set12", 25) if len(clean) == 512]
-    methods: dict[str, Callable[[Array, float], object]] = {"bm3d": run_bm3d}
-    methods |= {preset: hdphmt.Denoiser(preset, n_jobs=jobs).restore for preset in PRESETS}
-    walls = {}
-    for name, method in methods.items():
-        method(pictures[0][:128, :128], 25)
-        wall, cpu = time.perf_counter(), time.process_time()
-        for noisy in pictures:
-            method(noisy, 25)
-        walls[name], cpu = time.perf_counter() - wall, time.process_time() - cpu
-        ratio = walls["bm3d"] / walls[name]
-        click.echo(f"{name:8} {walls[name]:6.2f} s, 1/{ratio:.1f} of bm3d's; {cpu:6.2f} CPU s")
+    methods: dict[tuple[str, int], Callable[[Array, float], object]] = {}
+    for jobs in (1, 2):
+        methods["FFDNet", jobs] = ffdnet(data, jobs)
+        methods |= {(one, jobs): hdphmt.Denoiser(one, n_jobs=jobs).restore for one in PRESETS}
+    times: dict[tuple[str, int], list[float]] = {key: [] for key in methods}
+    for noisy in pictures * 4:
+        for key, method in methods.items():
+            times[key].append(timeit(partial(method, noisy, 25), number=1))
+    least = {key: np.reshape(each, (4, -1)).min(axis=0).mean() for key, each in times.items()}
+    for name in ("FFDNet", *PRESETS):
+        one, two = least[name, 1], least[name, 2]
+        click.echo(
+            f"{name:8} {two:.2f} s on two threads, {two / least['FFDNet', 2]:.2f} of FFDNet's; "
+            f"{one:.2f} s on one, {one / least['FFDNet', 1]:.2f}; speed-up {one / two:.2f}"
+        )
+    if with_bm3d:
+        click.echo(f"bm3d     {timeit(partial(run_bm3d, pictures[0], 25), number=1):.2f} s")
 
 
 @main.command()
@@ -133,7 +164,7 @@ def ablation(data: Path, untuned: str | None, jobs: int | None) -> None:
     """The default preset on Set12 with its parts switched on one by one, without retraining."""
     denoiser = hdphmt.Denoiser(n_jobs=jobs)
     task = denoiser._task.with_prior()
-    tree, similar = task.stages
+    tree, similar, _ = task.stages
     assert isinstance(tree, PatchTree) and tree.prior is not None
     prior, with_prior = tree.prior, partial(attrs.evolve, tree)
     # With no tree, a node's state follows its level's overall proportions whatever its parent's.
@@ -148,7 +179,8 @@ def ablation(data: Path, untuned: str | None, jobs: int | None) -> None:
         ],
         "+ tree": [with_prior(prior=unfused)],
         "+ fusion": [tree],
-        "+ self-similarity": [tree, similar],
+        "+ self-similarity": [tree, attrs.evolve(similar, correction="")],
+        "+ correction": [tree, similar],
     }
     if untuned:
         steps["all, untuned"] = [

@@ -4,9 +4,6 @@ python benchmarks/large_images.py [photo] [tiles] [stack] [--preset P] [--megapi
 """
 
 import argparse
-import os
-import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -14,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import skimage.data
 import tifffile
+from measured_run import run_measured
 from simulated_noise import Floats
 
 import hdphmt
@@ -38,21 +36,7 @@ def run_command(pixels: Array, options: list[str]) -> tuple[float, float, float]
     with tempfile.TemporaryDirectory() as folder:
         source = Path(folder) / "noisy.tif"
         tifffile.imwrite(source, pixels)
-        command = [
-            sys.executable,
-            "-m",
-            "hdphmt",
-            "denoise",
-            source,
-            "-o",
-            Path(folder) / "clean.tif",
-        ]
-        start = time.perf_counter()
-        process = subprocess.Popen([*command, *options])
-        _, status, usage = os.wait4(process.pid, 0)
-        if status:
-            sys.exit("hdphmt denoise failed")
-        return time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
+        return run_measured("denoise", source, "-o", Path(folder) / "clean.tif", *options)
 
 
 def photo(arguments: argparse.Namespace, options: list[str]) -> None:
@@ -91,13 +75,31 @@ def tiles(arguments: argparse.Namespace, _: list[str]) -> None:
 
 
 def stack(_: argparse.Namespace, options: list[str]) -> None:
-    for planes in (24, 96):
-        pixels = noisy_bytes(np.broadcast_to(skimage.data.camera()[::2, ::2], (planes, 256, 256)))
-        print(f"{planes} planes: {run_command(pixels.astype(np.float64), options)[2]:.0f} MB")
+    """A camera that pans by a pixel every other frame, and the error of each frame in a cycle."""
+    scene, rng = repeated(skimage.data.camera(), 512, 1536), np.random.default_rng(0)
+
+    def clean(frame: int) -> Array:
+        return scene[:, frame // 2 : frame // 2 + 512] + 100.0
+
+    for count in (50, 2000):
+        with tempfile.TemporaryDirectory() as folder:
+            source, result = Path(folder, "noisy.tif"), Path(folder, "clean.tif")
+            frames = (
+                rng.normal(clean(n), SIGMA).round().clip(0).astype("u2") for n in range(count)
+            )
+            layout = {"shape": (count, 512, 512), "dtype": "u2", "metadata": {"axes": "TYX"}}
+            tifffile.imwrite(source, frames, imagej=True, **layout)
+            wall, _, megabytes = run_measured("denoise", source, "-o", result, *options)
+            found = tifffile.memmap(result)
+            errors = np.array([np.mean((found[n] - clean(n)) ** 2) for n in range(count)])
+        steps = np.abs(10 * np.diff(np.log10(errors[4:-4])))
+        print(
+            f"{count} frames: {wall / count:.3f} s a frame, {megabytes:.0f} MB; from one frame to "
+            f"the next the error changes by {steps.mean():.2f} dB, and at most {steps.max():.2f}"
+        )
 
 
 def main() -> None:
-    # A child reports at least its parent's peak memory, so the parts that raise that come last.
     parts = {"stack": stack, "photo": photo, "tiles": tiles}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; default all")

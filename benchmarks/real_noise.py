@@ -1,18 +1,20 @@
 """Denoising with no option given, on real and simulated noise.
 
-python benchmarks/real_noise.py DATA [microscopy] [white] [simulated] [brightness] [clean] [camera]
+python benchmarks/real_noise.py DATA [photographs] [microscopy] [white] [simulated] [brightness]
+    [clean] [camera]
 """
 
-import argparse
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
+import skimage.data
+from parts import run_parts
 from scipy import ndimage
 from simulated_noise import Floats, camera_pair, correlating_kernel, filtered
 
 import hdphmt
-from hdphmt.images import list_images, read_grey, read_image
+from hdphmt._io.images import list_images, read_grey, read_image
 from hdphmt.noise import CorrelatedNoise, PoissonGaussianNoise, WhiteNoise
 from hdphmt_core import NoiseModel
 
@@ -63,6 +65,22 @@ class Bench:
             f"(worst {errors.max():.1%}); {len(rows)} pictures",
             flush=True,
         )
+
+    def photographs(self) -> None:
+        for name in ("cc", "polyu"):
+            pairs = (self.pictures(f"camera/{name}/{kind}") for kind in ("noisy", "clean"))
+            before, after = np.transpose(
+                [
+                    (psnr(noisy, clean), self.score(noisy, clean)[0])
+                    for noisy, clean in zip(*pairs, strict=True)
+                ]
+            )
+            gains = after - before
+            print(
+                f"{name}: {before.mean():.2f} to {after.mean():.2f} dB; "
+                f"least gain {gains.min():.2f}; {np.sum(gains == 0)} of {len(gains)} untouched",
+                flush=True,
+            )
 
     def microscopy(self) -> None:
         rows = {}
@@ -150,6 +168,9 @@ class Bench:
                 f"{(scores >= 45).sum()} of {len(scores)} at 45 or more",
                 flush=True,
             )
+        for name in ("gravel", "grass", "brick"):
+            texture = getattr(skimage.data, name)().astype(float)
+            print(f"{name}: {min(self.score(texture, texture)[0], 60):.1f} dB")
 
     def camera(self) -> None:
         cameras = [(300, 0.8, 95), (1000, 0.5, 98), (150, 0.9, 92)]
@@ -171,18 +192,7 @@ def psnr(estimate: Floats, clean: Floats) -> float:
     return float(10 * np.log10(255**2 / error))
 
 
-def main() -> None:
-    parts = ["microscopy", "white", "simulated", "brightness", "clean", "camera"]
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path)
-    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; default all")
-    parser.add_argument("--preset", default="default")
-    parser.add_argument("--jobs", type=int)
-    arguments = parser.parse_args()
-    with hdphmt.runtime(n_jobs=arguments.jobs):
-        for part in arguments.parts or parts:
-            getattr(Bench(arguments.data, arguments.preset), part)()
-
+PARTS = ["photographs", "microscopy", "white", "simulated", "brightness", "clean", "camera"]
 
 if __name__ == "__main__":
-    main()
+    run_parts([getattr(Bench, name) for name in PARTS], Bench)

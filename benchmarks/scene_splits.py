@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from hdphmt.images import list_images
+from hdphmt._io.images import list_images
 
 NATURAL = ("coast", "forest", "mountain", "opencountry")
 MAN_MADE = ("highway", "insidecity", "street", "tallbuilding")

@@ -8,10 +8,15 @@ from PIL import Image
 from scipy import ndimage, optimize
 
 Floats = NDArray[np.float64]
+Rng = np.random.Generator
 
 _TO_SRGB = np.array([[1.7, -0.55, -0.15], [-0.2, 1.55, -0.35], [0.05, -0.55, 1.5]])
 _WHITE_BALANCE = np.array([2.0, 1.0, 1.7])
-_TO_YCC = np.array([[0.299, 0.587, 0.114], [-0.169, -0.331, 0.5], [0.5, -0.419, -0.081]])
+TO_YCC = np.array([[0.299, 0.587, 0.114], [-0.169, -0.331, 0.5], [0.5, -0.419, -0.081]])
+
+
+def log_uniform(rng: Rng, low: float, high: float) -> float:
+    return float(np.exp(rng.uniform(np.log(low), np.log(high))))
 
 
 def correlating_kernel(correlation: float, shape: str = "gaussian") -> Floats:
@@ -51,10 +56,10 @@ def _shot(
     rows, columns = np.indices(linear.shape[:2])
     sites = (rows % 2 + columns % 2)[..., None] == np.arange(3)
     raw = rng.poisson((linear * sites).sum(-1) * photons) + rng.normal(0, 1.5, rows.shape)
-    rgb = _demosaiced(raw / photons, sites) * _WHITE_BALANCE @ _TO_SRGB.T
+    rgb = demosaiced(raw / photons, sites) * _WHITE_BALANCE @ _TO_SRGB.T
     rgb = np.clip(rgb, 0, 1)
     rgb = np.where(rgb < 0.01, rgb * 0.01 ** (1 / 2.2 - 1), rgb ** (1 / 2.2))
-    ycc = 255 * rgb @ _TO_YCC.T
+    ycc = 255 * rgb @ TO_YCC.T
     ycc[..., 1:] = ndimage.gaussian_filter(ycc[..., 1:], 0.5 + 2.5 * smoothing, axes=(0, 1))
     # Cameras smooth flat areas and spare edges, and then sharpen.
     base = ndimage.gaussian_filter(ycc[..., 0], 1.2)
@@ -62,13 +67,13 @@ def _shot(
     activity = ndimage.gaussian_filter(detail**2, 1.5)
     luma = base + detail * (1 - smoothing / (1 + activity * photons / 30000))
     ycc[..., 0] = luma + 0.5 * (luma - ndimage.gaussian_filter(luma, 1))
-    pixels = np.clip(ycc @ np.linalg.inv(_TO_YCC).T, 0, 255).round().astype(np.uint8)
+    pixels = np.clip(ycc @ np.linalg.inv(TO_YCC).T, 0, 255).round().astype(np.uint8)
     file = io.BytesIO()
     Image.fromarray(pixels).save(file, "JPEG", quality=quality, subsampling="4:2:2")
     return np.asarray(Image.open(file), dtype=np.float64)
 
 
-def _demosaiced(raw: Floats, sites: NDArray[np.bool_]) -> Floats:
+def demosaiced(raw: Floats, sites: NDArray[np.bool_]) -> Floats:
     """Bilinear green; red and blue from their interpolated differences from it."""
     cross = np.array([[0, 1, 0], [1, 4, 1], [0, 1, 0]]) / 4
     tent = np.outer([1, 2, 1], [1, 2, 1]) / 4

@@ -1,0 +1,281 @@
+"""Fit the noise estimator's regressions and prices to simulated noise, and write `fitted.npz`.
+
+python benchmarks/fit_noise_estimator.py DATA/train400 [levels] [prices] [grey] [colour]
+
+The later parts read pictures through the earlier ones. Errors are printed for held-out examples.
+"""
+
+import argparse
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+import attrs
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from random_noise import Example, colour_example, grey_example
+from simulated_noise import Floats, Rng
+from simulated_scenes import Scenes
+
+from hdphmt_core import NoiseSample
+from hdphmt_plugins.noise.estimation import laws, levels, selection
+from hdphmt_plugins.noise.estimation.blocks import DCT, SIDE, halved
+from hdphmt_plugins.noise.estimation.field import at_places
+from hdphmt_plugins.noise.estimation.floor import RING_SIZES, RINGS
+from hdphmt_plugins.noise.estimation.regression import (
+    FITTED,
+    Regression,
+    distances,
+    fitted_arrays,
+    regression,
+)
+from hdphmt_plugins.noise.estimation.spectrum import COLOUR_KINDS, GREY_KINDS, OPPONENT
+from hdphmt_plugins.noise.estimation.survey import Survey
+from hdphmt_plugins.noise.stabiliser import Stabiliser
+
+COUNTS = {"levels": 1500, "prices": 900, "grey": 8000, "colour": 3500}
+SEEDS = {"levels": 0, "grey": 1, "colour": 2}
+CHUNK = 500
+FALSE_ALARMS = 0.02  # the share of pictures in which a needless law beats its price
+MIN_PRICED_SIGMA = 3  # under fainter noise, a needless law does no harm
+MIN_LOG_SHARE = -4.0  # noise that is so far under the floor does not matter
+Rows = dict[str, Floats]
+
+
+def fit(features: Floats, targets: Floats, anchors: int, rank: int, ridge: float) -> Regression:
+    """Kernel ridge regression under a Huber loss, in a projection that is learned in rounds.
+
+    Each round's projection is the root of the last fit's mean outer product of gradients.
+    """
+    limits, centre = np.quantile(features, [0, 1], axis=0), features.mean(axis=0)
+    scale = features.std(axis=0) + 1e-9
+    inputs = (features - centre) / scale
+    chosen = np.random.default_rng(0).permutation(len(inputs))[:anchors]
+    projection, emphasis = np.eye(len(centre)), np.ones(len(inputs))
+    for round_ in range(4):
+        projection /= 2 * np.sqrt((inputs @ projection).var(axis=0).sum())
+        points = inputs @ projection
+        apart = distances(points, points[chosen])
+        design = np.hstack([np.ones((len(inputs), 1)), inputs, np.exp(-apart)])
+        linear = 1 + len(centre)
+        penalty = np.diag(np.r_[0, np.full(len(centre), 30.0), np.full(len(chosen), 1e-6)])
+        penalty[linear:, linear:] += np.exp(-apart[chosen])
+        weighted = design * np.sqrt(emphasis)[:, None]
+        solved = np.linalg.solve(
+            weighted.T @ weighted + ridge * penalty, design.T @ (emphasis[:, None] * targets)
+        )
+        if round_ == 3:
+            break
+        errors = np.linalg.norm(design @ solved - targets, axis=1)
+        emphasis = 1 / np.maximum(errors / np.quantile(errors, 0.85), 1)
+        slopes = (np.exp(-apart) / np.maximum(apart, 0.02))[:1500]
+        outer = np.zeros((len(centre), len(centre)))
+        for direct, weights in zip(solved[1:linear].T, solved[linear:].T, strict=True):
+            pulls = slopes * weights
+            inner = pulls @ points[chosen] - pulls.sum(axis=1, keepdims=True) * points[:1500]
+            gradients = direct + inner @ projection.T
+            outer += gradients.T @ gradients
+        values, vectors = np.linalg.eigh(outer)
+        projection = (vectors * np.maximum(values, 0) ** 0.4)[:, -rank:]
+    direct = np.vstack([solved[0], solved[1:linear] / scale[:, None]])
+    return Regression(
+        limits, centre, direct, projection / scale[:, None], points[chosen], solved[linear:]
+    )
+
+
+def store(
+    name: str, features: Floats, targets: Floats, anchors: int = 900, ridge: float = 0.1
+) -> Floats:
+    """Fit all but the last tenth, and return every row's prediction."""
+    targets, cut = targets.reshape(len(targets), -1), len(targets) * 9 // 10
+    found = fit(features[:cut], targets[:cut], anchors, 20, ridge)
+    write({f"{name}.{key}": value for key, value in attrs.asdict(found).items()})
+    predicted = found(features)
+    errors = (predicted - targets)[cut:]
+    print(f"{name}: {cut} rows; rms error {np.sqrt((errors**2).mean(axis=0)).round(2)}", end=" ")
+    print(f"median {np.median(np.abs(errors), axis=0).round(3)}", flush=True)
+    return predicted
+
+
+def store_kinds(name: str, features: Floats, kinds: Floats) -> None:
+    predicted = store(name, features, np.eye(3)[kinds.astype(int)], 1500).argmax(axis=1)
+    pairs = (3 * kinds.astype(int) + predicted)[len(kinds) * 9 // 10 :]
+    print("  found, for each true kind:", np.bincount(pairs, minlength=9).reshape(3, 3).tolist())
+
+
+def write(arrays: dict[str, Floats]) -> None:
+    kept = fitted_arrays() if FITTED.exists() else {}
+    np.savez_compressed(FITTED, **{k: np.float32(v) for k, v in (kept | arrays).items()})
+    fitted_arrays.cache_clear()
+    regression.cache_clear()
+
+
+def examples(
+    scenes: Scenes, numbers: range, part: str, draw: Callable[[Scenes, Rng], Example]
+) -> Iterator[tuple[Example, Survey, Floats]]:
+    """Each with its survey, and its noise cut as the survey's crops are."""
+    for number in numbers:
+        rng = np.random.default_rng([SEEDS[part], number])
+        example = draw(scenes, rng)
+        crops, noise = example.noisy[None], example.noise[None]
+        if rng.random() < 0.06:  # a stack of small planes
+            side = int(rng.integers(18, 48))
+            crops, noise = (_cut(one[0], side) for one in (crops, noise))
+        if (survey := Survey(NoiseSample.of_planes(crops))).is_large_enough:
+            yield example, survey, noise
+
+
+def _cut(planes: Floats, side: int) -> Floats:
+    windows = sliding_window_view(planes, (side, side), axis=(1, 2))[:, ::side, ::side]
+    return windows.reshape(len(planes), -1, side, side).swapaxes(0, 1)
+
+
+def noise_rings(noise: Floats, corners: Floats) -> Floats:
+    """(C, blocks, 7): the noise's energies in the blocks at `corners`."""
+    windows = sliding_window_view(noise.swapaxes(0, 1), (SIDE, SIDE), axis=(2, 3))
+    pixels = windows[:, *corners.T].reshape(noise.shape[1], -1, SIDE * SIDE)
+    return np.asarray((pixels @ np.kron(DCT, DCT).T) ** 2 @ RINGS.T / RING_SIZES)
+
+
+def true_spectra(survey: Survey, noise: Floats, stabilisers: Sequence[Stabiliser]) -> Floats:
+    """(C, 9): the stabilised noise's energies, as in `Description.floor`."""
+    found: list[Floats] = []
+    for scale, blocks in enumerate(survey.pyramid):
+        if len(blocks):
+            variances = survey.relative_variances(stabilisers, scale)[..., None]
+            rings = (noise_rings(noise, blocks.corners) / variances).mean(axis=1)
+        found.append(rings[:, :1] if scale else rings)
+        noise = halved(noise)
+    return np.hstack(found)
+
+
+def gather_levels(scenes: Scenes, numbers: range) -> Iterator[Rows]:
+    for example, survey, noise in examples(scenes, numbers, "levels", grey_example):
+        if example.kind == "none":
+            continue
+        rings = noise_rings(noise, survey.blocks.corners)[0, :, levels.READ_FROM :]
+        energies = np.average(rings, axis=1, weights=RING_SIZES[levels.READ_FROM :])
+        cells = (survey.centres() // (99, 64, 64)) @ (0, 9, 1)
+        groupings = levels.brightness_groups(survey.blocks.means[0]), cells
+        for groups in (np.unique(one, return_inverse=True)[1] for one in groupings):
+            features, base, _ = levels.group_features(survey.floors[0], groups)
+            truth = np.bincount(groups, energies) / np.bincount(groups)
+            targets = np.log(truth / base + 1e-9).clip(MIN_LOG_SHARE, 2)
+            yield {"features": features, "targets": targets}
+
+
+def fit_levels(rows: Rows) -> None:
+    errors = store("level", rows["features"], rows["targets"], 500, 0.5)[:, 0] - rows["targets"]
+    # The mean log size of a Gaussian error is 0.635 under the log of its deviation.
+    store("level-error", rows["features"], np.log(np.abs(errors) + 0.005) + 0.635, 300, 10)
+
+
+def gather_grey(scenes: Scenes, numbers: range) -> Iterator[Rows]:
+    for example, survey, noise in examples(scenes, numbers, "grey", grey_example):
+        account = selection.account_of(survey)
+        found = account.spectrum.channels[0]
+        if account.field is not None:
+            frame = np.indices(noise.shape[2:]).reshape(2, -1).T / noise.shape[2:]
+            logs = at_places(account.field.log_variances, frame).reshape(noise.shape[2:])
+            noise = noise * np.exp(-logs / 2)
+        truth = true_spectra(survey, noise, laws.LAWS[account.law](account.survey)) + 1e-30
+        white = np.average(truth[:, : len(RINGS)], axis=1, weights=RING_SIZES) / found.unit
+        yield {
+            "features": found.features[None],
+            "kind_features": account.features,
+            "kinds": np.array([GREY_KINDS.index(example.kind)]),
+            "shares": np.log(truth / found.floor).clip(MIN_LOG_SHARE, 3),
+            "white": np.log(white).clip(MIN_LOG_SHARE, 3),
+        }
+
+
+def fit_grey(rows: Rows) -> None:
+    features, kinds = rows["features"], rows["kinds"]
+    store_kinds("grey-kind", rows["kind_features"], kinds)
+    store("white", features[kinds == 1], rows["white"][kinds == 1])
+    store("correlated", features[kinds > 0], rows["shares"][kinds > 0], 1500)
+
+
+def gather_prices(scenes: Scenes, numbers: range) -> Iterator[Rows]:
+    for example, survey, _ in examples(scenes, numbers, "levels", grey_example):
+        if example.law in ("constant", "line") and example.noise.std() > MIN_PRICED_SIGMA:
+            flat, line, curve = laws.costs(survey).values()
+            is_flat = example.law == "constant"
+            yield {
+                "line": np.array([flat - line] * is_flat),
+                "curve": np.array([(flat if is_flat else line) - curve]),
+                "field": np.array([selection.field_under(survey, example.law).gain]),
+            }
+
+
+def fit_prices(rows: Rows) -> None:
+    prices = {law: np.quantile(gains, 1 - FALSE_ALARMS) for law, gains in rows.items()}
+    # Texture that goes with brightness imitates a curve, and is then lost.
+    prices["curve"] = np.quantile(rows["curve"], 1 - FALSE_ALARMS / 5)
+    for law in ("curve", "field"):  # each must also beat a line that fits as well
+        prices[law] = max(prices[law], 0) + prices["line"]
+    write({f"price.{law}": price for law, price in prices.items()})
+    print("prices:", {law: round(float(price), 1) for law, price in prices.items()})
+
+
+def gather_colour(scenes: Scenes, numbers: range) -> Iterator[Rows]:
+    for example, survey, noise in examples(scenes, numbers, "colour", colour_example):
+        (curve,) = laws.luma_curve(survey)
+        found = survey.photograph(curve)
+        truth = true_spectra(survey.opponent, np.einsum("ac,ncyx->nayx", OPPONENT, noise), [curve])
+        shares = np.log(truth / [one.floor for one in found.channels] + 1e-30)
+        yield {
+            "features": found.features[None],
+            "colour_features": found.colour_features[None],
+            "kinds": np.array([COLOUR_KINDS.index(example.kind)]),
+            "shares": shares[None].clip(MIN_LOG_SHARE, 4),
+        }
+
+
+def fit_colour(rows: Rows) -> None:
+    store_kinds("colour-kind", rows["features"], rows["kinds"])
+    shots = {key: values[rows["kinds"] == 2] for key, values in rows.items()}
+    store("luma", shots["features"], shots["shares"][:, 0])
+    store(
+        "chroma",
+        *(np.concatenate(one) for one in (shots["colour_features"], shots["shares"][:, 1:])),
+    )
+
+
+PARTS = {
+    "levels": (gather_levels, fit_levels),
+    "prices": (gather_prices, fit_prices),
+    "grey": (gather_grey, fit_grey),
+    "colour": (gather_colour, fit_colour),
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, help="clean grey photographs of one size")
+    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}; default all")
+    parser.add_argument(
+        "--keep", type=Path, help="a folder to keep measured examples in, and reuse"
+    )
+    parser.add_argument("--count", type=int, help="of examples, in place of the usual")
+    arguments = parser.parse_args()
+    scenes = Scenes(arguments.folder)
+    for part in arguments.parts or PARTS:
+        gather, fit_part = PARTS[part]
+        chunks, count = [], arguments.count or COUNTS[part]
+        for start in range(0, count, CHUNK):
+            kept = arguments.keep / f"{part}-{start}.npz" if arguments.keep else None
+            if kept and kept.exists():
+                chunks.append(dict(np.load(kept)))
+                continue
+            chunks.append(joined(list(gather(scenes, range(start, min(start + CHUNK, count))))))
+            if kept:
+                np.savez(kept, **chunks[-1])
+        fit_part(joined(chunks))
+
+
+def joined(each: Sequence[Rows]) -> Rows:
+    return {key: np.concatenate([one[key] for one in each]) for key in each[0]}
+
+
+if __name__ == "__main__":
+    main()
