@@ -1,6 +1,6 @@
 """Fit the noise estimator's regressions and prices to simulated noise, and write `fitted.npz`.
 
-python benchmarks/fit_noise_estimator.py DATA/train400 [levels] [prices] [grey] [colour]
+python benchmarks/fit_noise_estimator.py DATA/train400 [levels] [prices] [grey] [colour] [camera]
 
 The later parts read pictures through the earlier ones. Errors are printed for held-out examples.
 """
@@ -12,7 +12,7 @@ from pathlib import Path
 import attrs
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from random_noise import Example, colour_example, grey_example
+from random_noise import Example, camera_example, colour_example, grey_example
 from simulated_noise import Floats, Rng
 from simulated_scenes import Scenes
 
@@ -32,8 +32,8 @@ from hdphmt_plugins.noise.estimation.spectrum import COLOUR_KINDS, GREY_KINDS, O
 from hdphmt_plugins.noise.estimation.survey import Survey
 from hdphmt_plugins.noise.stabiliser import Stabiliser
 
-COUNTS = {"levels": 1500, "prices": 900, "grey": 8000, "colour": 3500}
-SEEDS = {"levels": 0, "grey": 1, "colour": 2}
+COUNTS = {"levels": 1500, "prices": 900, "grey": 8000, "colour": 3500, "camera": 12000}
+SEEDS = {"levels": 0, "grey": 1, "colour": 2, "camera": 3}
 CHUNK = 500
 FALSE_ALARMS = 0.02  # the share of pictures in which a needless law beats its price
 MIN_PRICED_SIGMA = 3  # under fainter noise, a needless law does no harm
@@ -218,7 +218,19 @@ def fit_prices(rows: Rows) -> None:
 
 
 def gather_colour(scenes: Scenes, numbers: range) -> Iterator[Rows]:
-    for example, survey, noise in examples(scenes, numbers, "colour", colour_example):
+    for example, survey, _ in examples(scenes, numbers, "colour", colour_example):
+        yield {
+            "features": survey.photograph(*laws.luma_curve(survey)).features[None],
+            "kinds": np.array([COLOUR_KINDS.index(example.kind)]),
+        }
+
+
+def fit_colour(rows: Rows) -> None:
+    store_kinds("colour-kind", rows["features"], rows["kinds"])
+
+
+def gather_camera(scenes: Scenes, numbers: range) -> Iterator[Rows]:
+    for example, survey, noise in examples(scenes, numbers, "camera", camera_example):
         (curve,) = laws.luma_curve(survey)
         found = survey.photograph(curve)
         truth = true_spectra(survey.opponent, np.einsum("ac,ncyx->nayx", OPPONENT, noise), [curve])
@@ -226,18 +238,16 @@ def gather_colour(scenes: Scenes, numbers: range) -> Iterator[Rows]:
         yield {
             "features": found.features[None],
             "colour_features": found.colour_features[None],
-            "kinds": np.array([COLOUR_KINDS.index(example.kind)]),
+            "textured": np.array([float(example.is_textured)]),
             "shares": shares[None].clip(MIN_LOG_SHARE, 4),
         }
 
 
-def fit_colour(rows: Rows) -> None:
-    store_kinds("colour-kind", rows["features"], rows["kinds"])
-    shots = {key: values[rows["kinds"] == 2] for key, values in rows.items()}
-    store("luma", shots["features"], shots["shares"][:, 0])
+def fit_camera(rows: Rows) -> None:
+    store("textured", rows["features"], rows["textured"], 1500, 0.3)
+    store("luma", rows["features"], rows["shares"][:, 0], 1500)
     store(
-        "chroma",
-        *(np.concatenate(one) for one in (shots["colour_features"], shots["shares"][:, 1:])),
+        "chroma", *(np.concatenate(one) for one in (rows["colour_features"], rows["shares"][:, 1:]))
     )
 
 
@@ -246,6 +256,7 @@ PARTS = {
     "prices": (gather_prices, fit_prices),
     "grey": (gather_grey, fit_grey),
     "colour": (gather_colour, fit_colour),
+    "camera": (gather_camera, fit_camera),
 }
 
 

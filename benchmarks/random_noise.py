@@ -5,7 +5,7 @@ detectors' after looking at frames of the Fluorescence Microscopy Denoising set.
 """
 
 import io
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from PIL import Image
@@ -22,6 +22,7 @@ class Example:
     noise: Floats
     kind: str
     law: str = ""
+    is_textured: bool = False
 
 
 def grey_example(scenes: Scenes, rng: Rng) -> Example:
@@ -43,7 +44,7 @@ def grey_example(scenes: Scenes, rng: Rng) -> Example:
 
 
 def colour_example(scenes: Scenes, rng: Rng) -> Example:
-    side, pick = int(rng.choice([96, 160, 224, 320], p=[0.1, 0.4, 0.3, 0.2])), rng.random()
+    side, pick = _colour_side(rng), rng.random()
     if pick < 0.58:
         return camera_shot(scenes, rng, side)
     zoom = 1.0
@@ -61,12 +62,29 @@ def colour_example(scenes: Scenes, rng: Rng) -> Example:
     return Example(found.noisy, found.noise, "separate")
 
 
+def camera_example(scenes: Scenes, rng: Rng) -> Example:
+    """Half have no flat area, so that their floor is not all taken for noise."""
+    side = _colour_side(rng)
+    if rng.random() < 0.5:
+        return camera_shot(scenes, rng, side)
+    return replace(photographed(scenes.cloth(rng, side), rng), is_textured=True)
+
+
+def _colour_side(rng: Rng) -> int:
+    return int(rng.choice([96, 160, 224, 320], p=[0.1, 0.4, 0.3, 0.2]))
+
+
 def camera_shot(scenes: Scenes, rng: Rng, side: int) -> Example:
-    """A camera's noise after demosaicing, a tone curve, noise reduction, sharpening and JPEG."""
     if rng.random() < 0.45:
         clean = scenes.objects(rng, side)
     else:
         clean = scenes.colour(rng, side, 1 if rng.random() < 0.04 else log_uniform(rng, 1.3, 8))
+    return photographed(clean, rng)
+
+
+def photographed(clean: Floats, rng: Rng) -> Example:
+    """A camera's noise after demosaicing, a tone curve, noise reduction, sharpening and JPEG."""
+    side = len(clean)
     clean = 255 * (clean / 255) ** log_uniform(rng, 0.7, 1.8) * rng.uniform(0.5, 1)
     luma = clean @ TO_YCC[0]
     if rng.random() < 0.5:

@@ -1,17 +1,19 @@
 """Denoising with no option given, on real and simulated noise.
 
 python benchmarks/real_noise.py DATA [photographs] [microscopy] [white] [simulated] [brightness]
-    [clean] [camera]
+    [clean] [camera] [textures]
 """
 
+import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
 import skimage.data
 from parts import run_parts
+from random_noise import photographed
 from scipy import ndimage
-from simulated_noise import Floats, camera_pair, correlating_kernel, filtered
+from simulated_noise import TO_YCC, Floats, camera_pair, correlating_kernel, filtered
 
 import hdphmt
 from hdphmt._io.images import list_images, read_grey, read_image
@@ -69,18 +71,8 @@ class Bench:
     def photographs(self) -> None:
         for name in ("cc", "polyu"):
             pairs = (self.pictures(f"camera/{name}/{kind}") for kind in ("noisy", "clean"))
-            before, after = np.transpose(
-                [
-                    (psnr(noisy, clean), self.score(noisy, clean)[0])
-                    for noisy, clean in zip(*pairs, strict=True)
-                ]
-            )
-            gains = after - before
-            print(
-                f"{name}: {before.mean():.2f} to {after.mean():.2f} dB; "
-                f"least gain {gains.min():.2f}; {np.sum(gains == 0)} of {len(gains)} untouched",
-                flush=True,
-            )
+            rows = [self._gain(noisy, clean) for noisy, clean in zip(*pairs, strict=True)]
+            print(f"{name}:", _gains(rows), flush=True)
 
     def microscopy(self) -> None:
         rows = {}
@@ -186,13 +178,55 @@ class Bench:
             rows.append((psnr(noisy, clean), white, self.score(noisy, clean)[0]))
         print("noisy, white at the true sigma, automatic:", np.mean(rows, axis=0).round(2))
 
+    def textures(self) -> None:
+        """Grass or gravel from edge to edge, in one colour, through a simulated camera."""
+        rows, grey_rows = [], []
+        for number in range(100):
+            rng = np.random.default_rng([1, number])
+            relief = getattr(skimage.data, ("grass", "gravel")[number % 2])().astype(float)
+            step = rng.integers(1, 3)
+            relief = ndimage.gaussian_filter(relief, rng.uniform(0.7, 1.6))[::step, ::step]
+            shade = rng.uniform(0.03, 0.12) * (relief - relief.mean()) / relief.std()
+            scene = rng.uniform(70, 200, 3) * np.exp(shade[:256, :256, None])
+            shot = photographed(scene.clip(0, 255), rng)
+            noisy, clean = (np.moveaxis(v, 0, -1) for v in (shot.noisy, shot.noisy - shot.noise))
+            rows.append(self._gain(noisy, clean))
+            grey_rows.append(self._gain((noisy @ TO_YCC[0]).round(), clean @ TO_YCC[0]))
+        print("textures:", _gains(rows))
+        print("in grey:", _gains(grey_rows))
+
+    def _gain(self, noisy: Floats, clean: Floats) -> tuple[float, float, bool]:
+        """The PSNR before and after, and whether the user was warned."""
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            return psnr(noisy, clean), self.score(noisy, clean)[0], bool(caught)
+
+
+def _gains(rows: list[tuple[float, float, bool]]) -> str:
+    before, after, warned = np.transpose(rows)
+    gains = after - before
+    return (
+        f"{before.mean():.2f} to {after.mean():.2f} dB; least gain {gains.min():.2f}; "
+        f"of {len(gains)}, {np.sum(gains == 0)} untouched, {warned.sum():.0f} with a warning, "
+        f"{np.sum(gains < 0)} worse, {np.sum((gains < 0) & (warned == 0))} worse with no warning"
+    )
+
 
 def psnr(estimate: Floats, clean: Floats) -> float:
     error = max(float(np.mean((np.clip(estimate, 0, 255) - clean) ** 2)), 1e-10)
     return float(10 * np.log10(255**2 / error))
 
 
-PARTS = ["photographs", "microscopy", "white", "simulated", "brightness", "clean", "camera"]
+PARTS = [
+    "photographs",
+    "microscopy",
+    "white",
+    "simulated",
+    "brightness",
+    "clean",
+    "camera",
+    "textures",
+]
 
 if __name__ == "__main__":
     run_parts([getattr(Bench, name) for name in PARTS], Bench)

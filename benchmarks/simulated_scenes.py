@@ -61,6 +61,26 @@ class Scenes:
         picture = (palette[labels] * light[..., None]).clip(0, 255)
         return np.asarray(ndimage.gaussian_filter(picture, log_uniform(rng, 0.6, 2.5), axes=(0, 1)))
 
+    def cloth(self, rng: Rng, side: int) -> Floats:
+        """(side, side, 3): surfaces that all have a fine pile or grain, so that none is flat."""
+        if (pick := rng.random()) < 0.35:
+            base = rng.uniform(30, 220) * rng.lognormal(0, 0.3, 3)
+        else:
+            base = self.objects(rng, side) if pick < 0.8 else self.colour(rng, side, 5)
+        shade = self.relief(rng, side)
+        if rng.random() < 0.5:
+            which = ndimage.gaussian_filter(1.0 * (clouds(rng, side, 3) > rng.normal()), 2)
+            shade += which * (self.relief(rng, side) - shade)
+        shade *= log_uniform(rng, 0.02, 0.25) * np.exp(0.4 * rng.random() * clouds(rng, side, 2.2))
+        # Relief shades every colour alike, in proportion to the light that it returns.
+        return np.asarray(base * np.exp(shade)[..., None]).clip(0, 255)
+
+    def relief(self, rng: Rng, side: int) -> Floats:
+        """Even texture of deviation 1, as seen through a lens."""
+        field = pile(rng, side) if rng.random() < 0.6 else self.rough(rng, side)
+        field = ndimage.gaussian_filter(field, rng.uniform(0.4, 1.5))
+        return np.asarray((field - field.mean()) / field.std())
+
     def specimen(self, rng: Rng, side: int) -> Floats:
         """What a microscope or a scanner might show, mostly on a dark background."""
         kind = rng.integers(4)
@@ -140,6 +160,16 @@ def texture(rng: Rng, side: int) -> Floats:
             pen.ellipse(box, tone)
     picture = ndimage.gaussian_filter(np.asarray(canvas, float), rng.uniform(0.6, 2))[::2, ::2]
     return np.asarray(picture * (1 + rng.uniform(0, 0.2) * clouds(rng, side, 1))).clip(0, 255)
+
+
+def pile(rng: Rng, side: int) -> Floats:
+    """A Gaussian field of deviation 1, as of tufts that lean one way."""
+    down, across = 2 * np.pi * fft.fftfreq(side)[:, None], 2 * np.pi * fft.rfftfreq(side)
+    lean = (across + 1j * down) * np.exp(1j * rng.uniform(0, np.pi))
+    radius = np.hypot(lean.real, lean.imag * rng.lognormal(0, 0.35))
+    tufts = (1 + (radius * log_uniform(rng, 1, 6)) ** 2) ** -rng.uniform(0.3, 1)
+    field = fft.irfft2(fft.rfft2(rng.normal(size=(side, side))) * tufts, (side, side))
+    return np.asarray(field / field.std())
 
 
 def clouds(rng: Rng, side: int, slope: float) -> Floats:

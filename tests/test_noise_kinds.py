@@ -2,7 +2,9 @@
 
 import subprocess
 import sys
+import warnings
 
+import attrs
 import numpy as np
 import pytest
 import pywt.data
@@ -135,3 +137,35 @@ def test_denoising_imports_no_slow_part_of_scipy():
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
     assert "hdphmt_plugins.builtin" in loaded.split()
     assert not {"scipy.signal", "scipy.stats", "scipy.optimize"} & set(loaded.split())
+
+
+def photographed(rng, scene):
+    """With fine noise in the luma and blotches in the colours, as a camera leaves them."""
+    widths, sizes = np.array([0.6, 2, 2]), np.array([4, 2.5, 2.5])
+    parts = [ndimage.gaussian_filter(rng.normal(size=scene.shape[:2]), one) for one in widths]
+    noise = np.dstack([size * part / part.std() for size, part in zip(sizes, parts, strict=True)])
+    return (scene + noise @ [[1, 1, 1], [0, -0.34, 1.77], [1.4, -0.71, 0]]).round().astype("u1")
+
+
+def test_texture_from_edge_to_edge_is_kept_and_warned_of():
+    rng = np.random.default_rng(0)
+    relief = ndimage.gaussian_filter(rng.normal(size=(192, 192)), 1.3)
+    scene = np.exp(0.06 * relief / relief.std())[..., None] * [170, 140, 100]
+    noisy = photographed(rng, scene)
+    denoiser = hdphmt.Denoiser("fast", channel_axis=-1)
+    with pytest.warns(UserWarning, match="no flat area"):
+        found = denoiser.restore(noisy, noise="camera")
+    assert np.std(found.mean - scene) < np.std(noisy - scene)
+
+
+def test_a_flat_area_or_a_given_model_leaves_no_doubt():
+    rng = np.random.default_rng(0)
+    relief = ndimage.gaussian_filter(rng.normal(size=(192, 192)), 1.3)
+    relief *= 0.06 / relief.std() * (np.arange(192) < 96)
+    noisy = photographed(rng, np.exp(relief)[..., None] * [170, 140, 100])
+    denoiser = hdphmt.Denoiser("fast", channel_axis=-1)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        found = denoiser.restore(noisy, noise="camera").noise
+        denoiser.restore(noisy, noise=attrs.evolve(found, is_textured=True))
+    assert found.doubt() is None

@@ -111,6 +111,10 @@ class NoiseModel(Part):
         """
         return mean, variance
 
+    def doubt(self) -> str | None:
+        """Why the estimate may be wrong, if there is a reason. The user gets it as a warning."""
+        return None
+
     def summary(self) -> str:
         """One line for the user."""
         return f"{self.name} noise, sigma {self.sigma:.3g}"

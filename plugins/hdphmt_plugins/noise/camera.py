@@ -28,7 +28,7 @@ class CameraNoise(MeasuredNoise):
 
     Other Parameters
     ----------------
-    sigma, stabilisers, covariance, veil, luma : optional
+    sigma, stabilisers, covariance, veil, luma, is_textured : optional
         Set by estimation.
 
     Examples
@@ -43,6 +43,7 @@ class CameraNoise(MeasuredNoise):
     name: ClassVar[str] = "camera"
     law: ClassVar[str] = "curve"
     luma: Stabiliser | None = fitted()
+    is_textured: bool = fitted(False)
 
     def measured(self, survey: Survey) -> Self:
         if colour_kind(survey) == "photograph":
@@ -53,12 +54,14 @@ class CameraNoise(MeasuredNoise):
     def of_photograph(self, survey: Survey) -> Self:
         """As `measured`, for red, green and blue."""
         (curve,) = luma_curve(survey)
-        covariance, veil = survey.photograph(curve).correlated()
+        spectrum = survey.photograph(curve)
+        covariance, veil = spectrum.correlated()
         covariance = _POWER_MARGIN * covariance
         of_luma = np.einsum("a,b,abyx->yx", _LUMA, _LUMA, covariance)[None, None]
         plain = [attrs.evolve(one, limits=curve.limits) for one in constant(survey)]
         model = self._holding(plain, covariance, veil)
-        return attrs.evolve(model, luma=resized(curve, variances_of(of_luma)[0]))
+        luma = resized(curve, variances_of(of_luma)[0])
+        return attrs.evolve(model, luma=luma, is_textured=spectrum.is_textured)
 
     def of_channels(self, survey: Survey, is_white: bool) -> Self:
         """As `measured`, with a curve for each channel."""
@@ -66,6 +69,11 @@ class CameraNoise(MeasuredNoise):
         if is_white:
             return self._holding(curves, white(survey.spectrum(curves).white_variances))
         return self._holding(curves, *covariance_of(survey, curves))
+
+    def doubt(self) -> str | None:
+        if self.is_textured:
+            return "no flat area was found, so fine texture may have been taken for noise"
+        return None
 
     def stabilise(self, pixels: Array) -> Array:
         if self.luma is None or len(pixels) != len(_LUMA):

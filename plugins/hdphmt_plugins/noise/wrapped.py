@@ -31,6 +31,9 @@ class WrappedNoise(NoiseModel):
     def autocovariance(self, channels: int) -> Array:
         return self.base.autocovariance(channels)
 
+    def doubt(self) -> str | None:
+        return self.base.doubt()
+
     @property
     def channel_sigmas(self) -> tuple[float, ...]:
         """The root mean square of the noise in each channel."""

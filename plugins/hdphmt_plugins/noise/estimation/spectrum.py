@@ -89,6 +89,11 @@ class PhotographSpectrum:
         scores = regression("colour-kind")(self.features[None])[0]
         return dict(zip(COLOUR_KINDS, scores.tolist(), strict=True))
 
+    @property
+    def is_textured(self) -> bool:
+        """Whether, more likely than not, the scene has texture everywhere and no flat area."""
+        return bool(regression("textured")(self.features[None])[0, 0] > 1 / 2)
+
     def correlated(self) -> tuple[Array, Array]:
         """As `Spectrum.correlated`."""
         shares = regression("luma")(self.features[None]), regression("chroma")(self.colour_features)

@@ -14,7 +14,7 @@ _MIN_CELLS = 12
 _MAX_CELLS = 20_000
 # Past this share of equal neighbours, a cell is clipped, drawn, or has too few photons to judge.
 _MAX_TIES = 0.35
-# Limits that right models stay within: see `benchmarks/real_noise.py DATA check`.
+# Limits that right models stay within.
 _MIN_TOTAL, _MAX_TOTAL = 0.55, 1.8
 _MIN_TOTAL_IN_PARTS = 0.3
 _MIN_REMOVED = 0.4

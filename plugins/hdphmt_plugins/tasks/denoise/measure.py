@@ -42,12 +42,14 @@ class Measurement:
                 "with --sigma (sigma=) or its kind with --noise (noise=)"
             ]
         finding = self.check.finding()
-        if finding is None:
-            return []
-        if asked.name != "auto":
+        if finding and asked.name != "auto":
             return [
                 f"{finding}. Leave out --sigma and --noise (sigma=, noise=) to have it estimated"
             ]
+        if not finding and asked.sigma is None:
+            finding = self.noise.doubt()
+        if not finding:
+            return []
         return [f"{finding}. Look at the result, and if need be give --sigma (sigma=) or --noise"]
 
 
