@@ -1,6 +1,7 @@
 """Fit the noise estimator's regressions and prices to simulated noise, and write `fitted.npz`.
 
-python benchmarks/fit_noise_estimator.py DATA/train400 [levels] [prices] [grey] [colour] [camera]
+python benchmarks/fit_noise_estimator.py DATA/train400 [levels] [prices] [grey] [cloth] [colour]
+    [camera]
 
 The later parts read pictures through the earlier ones. Errors are printed for held-out examples.
 """
@@ -12,7 +13,7 @@ from pathlib import Path
 import attrs
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from random_noise import Example, camera_example, colour_example, grey_example
+from random_noise import Example, camera_example, colour_example, grey_cloth_example, grey_example
 from simulated_noise import Floats, Rng
 from simulated_scenes import Scenes
 
@@ -32,10 +33,18 @@ from hdphmt_plugins.noise.estimation.spectrum import COLOUR_KINDS, GREY_KINDS, O
 from hdphmt_plugins.noise.estimation.survey import Survey
 from hdphmt_plugins.noise.stabiliser import Stabiliser
 
-COUNTS = {"levels": 1500, "prices": 900, "grey": 8000, "colour": 3500, "camera": 12000}
-SEEDS = {"levels": 0, "grey": 1, "colour": 2, "camera": 3}
+COUNTS = {
+    "levels": 1500,
+    "prices": 900,
+    "grey": 8000,
+    "cloth": 12000,
+    "colour": 3500,
+    "camera": 12000,
+}
+SEEDS = {"levels": 0, "grey": 1, "colour": 2, "camera": 3, "cloth": 4}
 CHUNK = 500
 FALSE_ALARMS = 0.02  # the share of pictures in which a needless law beats its price
+DOUBTED = 0.1  # the share of ordinary scenes under correlated noise that are called textured
 MIN_PRICED_SIGMA = 3  # under fainter noise, a needless law does no harm
 MIN_LOG_SHARE = -4.0  # noise that is so far under the floor does not matter
 Rows = dict[str, Floats]
@@ -195,6 +204,19 @@ def fit_grey(rows: Rows) -> None:
     store("correlated", features[kinds > 0], rows["shares"][kinds > 0], 1500)
 
 
+def gather_cloth(scenes: Scenes, numbers: range) -> Iterator[Rows]:
+    for example, survey, _ in examples(scenes, numbers, "cloth", grey_cloth_example):
+        account = selection.account_of(survey)
+        if example.kind != "none" and not account.is_white:
+            yield {"features": account.features, "textured": np.array([float(example.is_textured)])}
+
+
+def fit_cloth(rows: Rows) -> None:
+    scores = store("grey-textured", rows["features"], rows["textured"], 1200, 0.3)[:, 0]
+    held = slice(len(scores) * 9 // 10, None)
+    write({"price.texture": np.quantile(scores[held][rows["textured"][held] == 0], 1 - DOUBTED)})
+
+
 def gather_prices(scenes: Scenes, numbers: range) -> Iterator[Rows]:
     for example, survey, _ in examples(scenes, numbers, "levels", grey_example):
         if example.law in ("constant", "line") and example.noise.std() > MIN_PRICED_SIGMA:
@@ -255,6 +277,7 @@ PARTS = {
     "levels": (gather_levels, fit_levels),
     "prices": (gather_prices, fit_prices),
     "grey": (gather_grey, fit_grey),
+    "cloth": (gather_cloth, fit_cloth),
     "colour": (gather_colour, fit_colour),
     "camera": (gather_camera, fit_camera),
 }

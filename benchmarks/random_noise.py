@@ -33,14 +33,27 @@ def grey_example(scenes: Scenes, rng: Rng) -> Example:
         return micrograph(scenes, rng, side)
     pick = rng.random()
     if pick < 0.06:
-        shot = camera_shot(scenes, rng, side)
-        weights = TO_YCC[0] if rng.random() < 0.7 else np.eye(3)[rng.integers(3)]
-        noisy, noise = (np.tensordot(weights, one, 1)[None] for one in (shot.noisy, shot.noise))
-        return Example(noisy.round(), noise, "correlated")
+        return _in_grey(camera_shot(scenes, rng, side), rng)
     clean = scenes.grey(rng, side)
     if pick < 0.3:
         return _without_noise(clean if pick > 0.1 else scenes.rough(rng, side), rng)
     return _with_noise(clean[None], rng, is_white=pick < 0.63)
+
+
+def grey_cloth_example(scenes: Scenes, rng: Rng) -> Example:
+    """As `grey_example`, but a third have no flat area."""
+    if rng.random() < 2 / 3:
+        return grey_example(scenes, rng)
+    clean = scenes.cloth(rng, _colour_side(rng))
+    if rng.random() < 0.6:
+        return replace(_in_grey(photographed(clean, rng), rng), is_textured=True)
+    return replace(_with_noise(clean[None, ..., 1], rng, is_white=False), is_textured=True)
+
+
+def _in_grey(shot: Example, rng: Rng) -> Example:
+    weights = TO_YCC[0] if rng.random() < 0.7 else np.eye(3)[rng.integers(3)]
+    noisy, noise = (np.tensordot(weights, one, 1)[None] for one in (shot.noisy, shot.noise))
+    return Example(noisy.round(), noise, "correlated")
 
 
 def colour_example(scenes: Scenes, rng: Rng) -> Example:

@@ -158,6 +158,15 @@ def test_texture_from_edge_to_edge_is_kept_and_warned_of():
     assert np.std(found.mean - scene) < np.std(noisy - scene)
 
 
+def test_texture_from_edge_to_edge_is_warned_of_in_grey():
+    rng = np.random.default_rng(0)
+    relief = ndimage.gaussian_filter(skimage.data.gravel()[:384, :384].astype(float), 1.5)[::2, ::2]
+    noise = ndimage.gaussian_filter(rng.normal(size=relief.shape), 0.7)
+    with pytest.warns(UserWarning, match="no flat area"):
+        FAST.restore(relief / 4 + 100 + 6 * noise / noise.std())
+    assert FAST.restore(PHOTO + 6 * noise / noise.std()).noise.doubt() is None
+
+
 def test_a_flat_area_or_a_given_model_leaves_no_doubt():
     rng = np.random.default_rng(0)
     relief = ndimage.gaussian_filter(rng.normal(size=(192, 192)), 1.3)

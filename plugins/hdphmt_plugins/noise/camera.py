@@ -28,7 +28,7 @@ class CameraNoise(MeasuredNoise):
 
     Other Parameters
     ----------------
-    sigma, stabilisers, covariance, veil, luma, is_textured : optional
+    sigma, stabilisers, covariance, veil, is_textured, luma : optional
         Set by estimation.
 
     Examples
@@ -43,13 +43,15 @@ class CameraNoise(MeasuredNoise):
     name: ClassVar[str] = "camera"
     law: ClassVar[str] = "curve"
     luma: Stabiliser | None = fitted()
-    is_textured: bool = fitted(False)
 
     def measured(self, survey: Survey) -> Self:
         if colour_kind(survey) == "photograph":
             return self.of_photograph(survey)
-        is_white = survey.is_large_enough and account_of(survey, self.law).is_white
-        return self.of_channels(survey, is_white)
+        if not survey.is_large_enough:
+            return self.of_channels(survey, is_white=False)
+        account = account_of(survey, self.law)
+        model = self.of_channels(survey, account.is_white)
+        return attrs.evolve(model, is_textured=account.is_textured)
 
     def of_photograph(self, survey: Survey) -> Self:
         """As `measured`, for red, green and blue."""
@@ -69,11 +71,6 @@ class CameraNoise(MeasuredNoise):
         if is_white:
             return self._holding(curves, white(survey.spectrum(curves).white_variances))
         return self._holding(curves, *covariance_of(survey, curves))
-
-    def doubt(self) -> str | None:
-        if self.is_textured:
-            return "no flat area was found, so fine texture may have been taken for noise"
-        return None
 
     def stabilise(self, pixels: Array) -> Array:
         if self.luma is None or len(pixels) != len(_LUMA):

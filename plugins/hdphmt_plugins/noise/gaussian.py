@@ -31,7 +31,7 @@ class WhiteNoise(MeasuredNoise):
 
     Other Parameters
     ----------------
-    stabilisers, covariance, veil : optional
+    stabilisers, covariance, veil, is_textured : optional
         Set by estimation.
 
     Examples
@@ -69,7 +69,7 @@ class CorrelatedNoise(MeasuredNoise):
 
     Other Parameters
     ----------------
-    stabilisers, covariance, veil : optional
+    stabilisers, covariance, veil, is_textured : optional
         Set by estimation.
 
     Examples

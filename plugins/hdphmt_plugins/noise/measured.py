@@ -22,6 +22,7 @@ class MeasuredNoise(NoiseModel):
     stabilisers: tuple[Stabiliser, ...] = fitted(())
     covariance: Array | None = fitted()
     veil: Array | None = fitted()  # white noise to assume on top, over the channels' sigmas
+    is_textured: bool = fitted(False)  # it was measured on a scene with no flat area
 
     @abstractmethod
     def measured(self, survey: Survey) -> Self:
@@ -73,6 +74,11 @@ class MeasuredNoise(NoiseModel):
         row, column = np.array(own.shape) // 2
         beside = (own[row + 1, column] + own[row, column + 1]) / 2
         return float(beside / own[row, column]) if own[row, column] else 0.0
+
+    def doubt(self) -> str | None:
+        if self.is_textured:
+            return "no flat area was found, so fine texture may have been taken for noise"
+        return None
 
     def summary(self) -> str:
         parts = [super().summary()]

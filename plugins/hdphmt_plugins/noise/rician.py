@@ -28,7 +28,7 @@ class RicianNoise(MeasuredNoise):
 
     Other Parameters
     ----------------
-    stabilisers, covariance, veil : optional
+    stabilisers, covariance, veil, is_textured : optional
         Set by estimation.
 
     References

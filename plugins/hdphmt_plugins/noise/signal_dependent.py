@@ -51,7 +51,7 @@ class PoissonGaussianNoise(MeasuredNoise):
 
     Other Parameters
     ----------------
-    sigma, stabilisers, covariance, veil : optional
+    sigma, stabilisers, covariance, veil, is_textured : optional
         Set by estimation.
 
     References
@@ -136,7 +136,7 @@ class CorrelatedPoissonGaussianNoise(PoissonGaussianNoise):
 
     Other Parameters
     ----------------
-    sigma, stabilisers, covariance, veil : optional
+    sigma, stabilisers, covariance, veil, is_textured : optional
         Set by estimation.
 
     Examples

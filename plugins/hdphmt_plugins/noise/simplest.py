@@ -1,5 +1,7 @@
 """The built-in model that says what an account of the noise does."""
 
+import attrs
+
 from hdphmt_plugins.noise.camera import CameraNoise
 from hdphmt_plugins.noise.estimation.selection import Account
 from hdphmt_plugins.noise.gaussian import CorrelatedNoise, WhiteNoise
@@ -12,6 +14,10 @@ from hdphmt_plugins.noise.signal_dependent import (
 
 def simplest_model(account: Account) -> MeasuredNoise:
     """Complete, and without the account's field."""
+    return attrs.evolve(_of_kind(account), is_textured=account.is_textured)
+
+
+def _of_kind(account: Account) -> MeasuredNoise:
     survey = account.survey
     if account.law == "curve":
         return CameraNoise().of_channels(survey, account.is_white)

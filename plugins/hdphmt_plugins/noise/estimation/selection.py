@@ -69,6 +69,14 @@ class Account:
             correlation > _MAX_CORRELATION or (correlation < MIN_CORRELATION and not is_mixed)
         )
 
+    @property
+    def is_textured(self) -> bool:
+        """Whether the scene seems to have no flat area, which only correlated noise needs."""
+        if self.is_white:
+            return False
+        scores = regression("grey-textured")(self.features)[self.spectrum.varies]
+        return bool(scores.mean() > price("texture"))
+
 
 def account_of(survey: Survey, law: str | None = None, varies: bool | None = None) -> Account:
     """`law`, and whether the noise `varies` with position, are chosen unless they are given."""
