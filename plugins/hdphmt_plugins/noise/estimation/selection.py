@@ -58,7 +58,7 @@ class Account:
         scores = regression("grey-kind")(self.features)[self.spectrum.varies].mean(axis=0)
         return dict(zip(GREY_KINDS, scores.tolist(), strict=True))
 
-    @property
+    @cached_property
     def is_white(self) -> bool:
         is_mixed = self.spectrum.is_mixed
         if not is_mixed and self.scores["correlated"] < 1 / 2:
