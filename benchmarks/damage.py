@@ -10,7 +10,7 @@ from scipy import fft, ndimage, signal
 import hdphmt
 from hdphmt._estimators.denoiser import Restored
 from hdphmt_core import Array, Operator
-from hdphmt_plugins.operators.psf import gaussian
+from hdphmt_plugins.restore.operators.psf import gaussian
 
 
 @attrs.frozen(eq=False)

@@ -15,8 +15,8 @@ from simulated_scenes import Scenes, drawing
 
 import hdphmt
 from hdphmt_core import Array
-from hdphmt_plugins.stages.similar_patches import correction, stage
-from hdphmt_plugins.stages.similar_patches.correction import N_ANGLES, Planes, Sorting
+from hdphmt_plugins.restore.groups import correction, stage
+from hdphmt_plugins.restore.groups.correction import N_ANGLES, Planes, Sorting
 from hdphmt_reference.filters import class_filter_inputs
 
 N_TABLES = {"fast": 1, "default": 3}

@@ -14,7 +14,7 @@ from scipy import ndimage
 from sklearn.linear_model import QuantileRegressor
 
 from hdphmt_core import Array
-from hdphmt_plugins.stages.splitting import variance
+from hdphmt_plugins.restore.splitting import variance
 
 RANGE = 255.0  # given, so that the solver's units are the pictures'
 PIXELS = 150  # taken from each case

@@ -18,20 +18,20 @@ from simulated_noise import Floats, Rng
 from simulated_scenes import Scenes
 
 from hdphmt_core import NoiseSample
-from hdphmt_plugins.noise.estimation import laws, levels, selection
-from hdphmt_plugins.noise.estimation.blocks import DCT, SIDE, halved
-from hdphmt_plugins.noise.estimation.field import at_places
-from hdphmt_plugins.noise.estimation.floor import RING_SIZES, RINGS
-from hdphmt_plugins.noise.estimation.regression import (
+from hdphmt_plugins.restore.noise.estimation import laws, levels, selection
+from hdphmt_plugins.restore.noise.estimation.blocks import DCT, SIDE, halved
+from hdphmt_plugins.restore.noise.estimation.field import at_places
+from hdphmt_plugins.restore.noise.estimation.floor import RING_SIZES, RINGS
+from hdphmt_plugins.restore.noise.estimation.regression import (
     FITTED,
     Regression,
     distances,
     fitted_arrays,
     regression,
 )
-from hdphmt_plugins.noise.estimation.spectrum import COLOUR_KINDS, GREY_KINDS, OPPONENT
-from hdphmt_plugins.noise.estimation.survey import Survey
-from hdphmt_plugins.noise.stabiliser import Stabiliser
+from hdphmt_plugins.restore.noise.estimation.spectrum import COLOUR_KINDS, GREY_KINDS, OPPONENT
+from hdphmt_plugins.restore.noise.estimation.survey import Survey
+from hdphmt_plugins.restore.noise.stabiliser import Stabiliser
 
 COUNTS = {
     "levels": 1500,

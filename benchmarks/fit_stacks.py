@@ -20,9 +20,9 @@ from scipy import ndimage, optimize, special
 import hdphmt
 from hdphmt._presets import load_task
 from hdphmt_core import Array, NoisyBlock, Rng, progress
-from hdphmt_plugins.stages.neighbours import blend
-from hdphmt_plugins.stages.neighbours.rounds import estimates
-from hdphmt_plugins.stages.neighbours.series import Series
+from hdphmt_plugins.restore.neighbours import blend
+from hdphmt_plugins.restore.neighbours.rounds import estimates
+from hdphmt_plugins.restore.neighbours.series import Series
 
 SIDE = 64
 SAMPLES = 4000  # pixels from each stack

@@ -11,7 +11,7 @@ cd "$scratch"
 "$bin/python" -m pip install --quiet --no-deps "$examples/hdphmt-example"
 "$bin/python" -m pip install --quiet hypothesis pytest
 "$bin/hdphmt" plugins > listing.txt
-grep -F "poisson  (hdphmt-example" listing.txt
+grep -F "simple-poisson  (hdphmt-example" listing.txt
 cp -r "$examples/hdphmt-example/tests" .
 "$bin/python" -m pytest --quiet tests
 "$bin/python" "$examples/run_manual.py"

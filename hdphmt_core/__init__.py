@@ -1,22 +1,7 @@
 """The engine, and all that a plugin needs. Only the names in `__all__` are public."""
 
 from hdphmt_core.arrays import Array, Parameters, Rng
-from hdphmt_core.chain import run_chains
-from hdphmt_core.compiler import jit
-from hdphmt_core.config import build, describe
-from hdphmt_core.data import Batch, Dataset, Observed
 from hdphmt_core.errors import ConfigError, InputError, PluginError, unknown
-from hdphmt_core.execution import distribute, parallel_map, progress
-from hdphmt_core.forest import Forest, Schedule
-from hdphmt_core.hdp import (
-    Franchise,
-    count_transitions,
-    sample_concentration,
-    sample_dirichlet,
-    sample_tables,
-)
-from hdphmt_core.hooks import hookimpl
-from hdphmt_core.inference import Inference, simulate_states
 from hdphmt_core.interfaces.backend import Backend
 from hdphmt_core.interfaces.columns import CensoredEmission, ContinuousEmission
 from hdphmt_core.interfaces.emission import ConjugateEmission, Emission, NoisyEmission
@@ -27,6 +12,7 @@ from hdphmt_core.interfaces.head import DifferentiableEmission, Head, Scene, Wor
 from hdphmt_core.interfaces.missing import IncompleteEmission
 from hdphmt_core.interfaces.noise import NoiseModel, NoiseSample
 from hdphmt_core.interfaces.operator import Operator
+from hdphmt_core.interfaces.part import fitted, positive, require, within
 from hdphmt_core.interfaces.predictive import CompiledPredictive, LogPredictive, Update
 from hdphmt_core.interfaces.propagator import Evidence, Linear, Lookup, Marginals, Propagator
 from hdphmt_core.interfaces.sampler import Problem, Sampler
@@ -36,18 +22,33 @@ from hdphmt_core.interfaces.stage import (
     NoisyBlock,
     NoisyPicture,
     Pass,
+    StackPass,
     Stage,
     TreeModel,
 )
 from hdphmt_core.interfaces.task import Task
 from hdphmt_core.interfaces.topology import Topology, split_levels
-from hdphmt_core.kernels import compiled, compiled_with_callbacks, propagator
-from hdphmt_core.model_file import load_model, save_model
-from hdphmt_core.parts import fitted, positive, require, within
-from hdphmt_core.propagation import CompiledPropagator
-from hdphmt_core.pyramids import sample_trees, word_start
-from hdphmt_core.records import Counts, Draw, Fit, Transitions, storable
-from hdphmt_core.registry import resolve
+from hdphmt_core.model.chain import run_chains
+from hdphmt_core.model.data import Batch, Dataset, Observed
+from hdphmt_core.model.forest import Forest, Schedule
+from hdphmt_core.model.hdp import (
+    Franchise,
+    count_transitions,
+    sample_concentration,
+    sample_dirichlet,
+    sample_tables,
+)
+from hdphmt_core.model.inference import Inference, simulate_states
+from hdphmt_core.model.propagation import CompiledPropagator
+from hdphmt_core.model.pyramids import sample_trees, word_start
+from hdphmt_core.model.records import Counts, Draw, Fit, Transitions, storable
+from hdphmt_core.runtime.compiler import jit
+from hdphmt_core.runtime.config import build, describe
+from hdphmt_core.runtime.execution import distribute, parallel_map, progress
+from hdphmt_core.runtime.hooks import hookimpl
+from hdphmt_core.runtime.kernels import compiled, compiled_with_callbacks, propagator
+from hdphmt_core.runtime.model_file import load_model, save_model
+from hdphmt_core.runtime.registry import resolve
 
 __all__ = [
     "Array",
@@ -98,6 +99,7 @@ __all__ = [
     "Scene",
     "Schedule",
     "Series",
+    "StackPass",
     "Stage",
     "Task",
     "Topology",

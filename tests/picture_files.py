@@ -8,7 +8,7 @@ from click.testing import CliRunner
 from hdphmt._io.files import writer_for
 from hdphmt.cli import main
 from hdphmt_core import Series
-from hdphmt_core.files import atomic_write
+from hdphmt_core.runtime.files import atomic_write
 from quick_denoiser import QUICK_OPTIONS
 
 

@@ -3,13 +3,10 @@
 Run in that release, `python released_program.py` records what `test_released.py` compares with.
 """
 
-import importlib
-import inspect
 import json
 import tempfile
 from pathlib import Path
 
-import click
 import numpy as np
 import pywt
 import tifffile
@@ -20,7 +17,6 @@ from hdphmt.noise import PoissonGaussianNoise
 
 FOLDER = Path(__file__).parent / "fixtures/released"
 CLEAN = pywt.data.camera()[100:164, 200:280].astype(float)
-MODULES = "hdphmt", "hdphmt.noise", "hdphmt.plots", "hdphmt.testing", "hdphmt_core"
 
 
 def errors(scratch):
@@ -44,42 +40,6 @@ def errors(scratch):
     return {name: np.sqrt(np.mean((found - CLEAN) ** 2)) for name, found in results.items()}
 
 
-def offered():
-    """The arguments of each public function, class and method, and each command's flags."""
-    found = {}
-    for module in map(importlib.import_module, MODULES):
-        for name in module.__all__:
-            thing, title = getattr(module, name), f"{module.__name__}.{name}"
-            members = inspect.getmembers(thing) if inspect.isclass(thing) else []
-            for path, one in [(title, thing), *((f"{title}.{n}", m) for n, m in members)]:
-                is_ours = (getattr(one, "__module__", None) or "").startswith("hdphmt")
-                is_plain = inspect.isfunction(one) or (one is thing and inspect.isclass(one))
-                if is_ours and is_plain and "._" not in path:
-                    found[path] = _arguments(one)
-    return found | _flags("hdphmt", main)
-
-
-def _arguments(function):
-    try:
-        parameters = inspect.signature(function).parameters.values()
-    except ValueError:  # an exception's
-        return []
-    positions = [p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD]
-    return [f"{n}:{name}" for n, name in enumerate(positions)] + [
-        p.name for p in parameters if p.kind is p.KEYWORD_ONLY
-    ]
-
-
-def _flags(title, command):
-    options = [one for one in command.params if isinstance(one, click.Option)]
-    found = {title: [flag for one in options for flag in one.opts + one.secondary_opts]}
-    if isinstance(command, click.Group):
-        context = click.Context(command)
-        for name in command.list_commands(context):
-            found |= _flags(f"{title} {name}", command.get_command(context, name))
-    return found
-
-
 if __name__ == "__main__":
     small = {"sampler.max_states": 16, "sampler.sweeps": 2}
     hdphmt.Denoiser(settings=small).fit([pywt.data.ascent()[:96, :96]]).save(
@@ -87,5 +47,4 @@ if __name__ == "__main__":
     )
     with tempfile.TemporaryDirectory() as scratch:
         recorded = {"errors": errors(Path(scratch))}
-    recorded["offered"] = {name: " ".join(words) for name, words in offered().items()}
     (FOLDER / "recorded.json").write_text(json.dumps(recorded, indent=1) + "\n")

@@ -4,9 +4,9 @@ from abc import abstractmethod
 from collections.abc import Callable
 from typing import Any, ClassVar
 
+from hdphmt_core.interfaces.part import Part
 from hdphmt_core.interfaces.propagator import Propagator
-from hdphmt_core.parts import Part
-from hdphmt_core.records import Transitions
+from hdphmt_core.model.records import Transitions
 
 
 class Backend(Part):

@@ -11,8 +11,8 @@ from typing import ClassVar, Self
 import numpy as np
 
 from hdphmt_core.arrays import Array, Parameters, Rng
+from hdphmt_core.interfaces.part import Part
 from hdphmt_core.interfaces.propagator import Evidence
-from hdphmt_core.parts import Part
 
 
 class Emission(Part):

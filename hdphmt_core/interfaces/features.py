@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import ClassVar, Self
 
 from hdphmt_core.arrays import Array, Rng
-from hdphmt_core.parts import Part
+from hdphmt_core.interfaces.part import Part
 
 
 class FeatureTransform(Part):

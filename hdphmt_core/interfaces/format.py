@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 import attrs
 
-from hdphmt_core.parts import Part
+from hdphmt_core.interfaces.part import Part
 
 
 @attrs.frozen(eq=False)

@@ -11,8 +11,8 @@ from typing import ClassVar, Self, TypeAlias
 from hdphmt_core.arrays import Array, Parameters, Rng
 from hdphmt_core.interfaces.emission import ConjugateEmission
 from hdphmt_core.interfaces.features import FeatureTransform
+from hdphmt_core.interfaces.part import Part
 from hdphmt_core.interfaces.stage import TreeModel
-from hdphmt_core.parts import Part
 
 Scene: TypeAlias = Sequence[Sequence[Array]]
 

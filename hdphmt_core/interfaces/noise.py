@@ -8,7 +8,7 @@ import attrs
 import numpy as np
 
 from hdphmt_core.arrays import Array
-from hdphmt_core.parts import Part, fitted
+from hdphmt_core.interfaces.part import Part, fitted
 
 
 @attrs.frozen(kw_only=True, eq=False)

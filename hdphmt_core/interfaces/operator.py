@@ -6,7 +6,7 @@ from typing import ClassVar
 import attrs
 
 from hdphmt_core.arrays import Array
-from hdphmt_core.parts import Part
+from hdphmt_core.interfaces.part import Part
 
 
 @attrs.frozen(kw_only=True, eq=False)

@@ -8,8 +8,8 @@ import numpy as np
 
 from hdphmt_core.arrays import Array
 from hdphmt_core.errors import InputError
-from hdphmt_core.forest import Schedule
-from hdphmt_core.records import Transitions
+from hdphmt_core.model.forest import Schedule
+from hdphmt_core.model.records import Transitions
 
 
 @attrs.frozen(eq=False)

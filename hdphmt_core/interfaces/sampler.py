@@ -7,11 +7,11 @@ import attrs
 import numpy as np
 
 from hdphmt_core.arrays import Array, Parameters, Rng
-from hdphmt_core.data import Dataset
 from hdphmt_core.errors import ConfigError
 from hdphmt_core.interfaces.emission import Emission
-from hdphmt_core.parts import Part, positive, within
-from hdphmt_core.records import Counts, Draw, Transitions
+from hdphmt_core.interfaces.part import Part, positive, within
+from hdphmt_core.model.data import Dataset
+from hdphmt_core.model.records import Counts, Draw, Transitions
 
 # Transitions take 8 K^2 bytes a label, and a sweep K^2 operations a node.
 MAX_STATES = 4096

@@ -9,14 +9,14 @@ import numpy as np
 
 from hdphmt_core.arrays import Array, Rng
 from hdphmt_core.errors import ConfigError
-from hdphmt_core.execution import parallel_map
 from hdphmt_core.interfaces.emission import Emission
 from hdphmt_core.interfaces.features import FeatureTransform
 from hdphmt_core.interfaces.operator import Operator
+from hdphmt_core.interfaces.part import Part
 from hdphmt_core.interfaces.sampler import Sampler
 from hdphmt_core.interfaces.topology import Topology
-from hdphmt_core.parts import Part
-from hdphmt_core.records import Fit, storable
+from hdphmt_core.model.records import Fit, storable
+from hdphmt_core.runtime.execution import parallel_map
 
 
 @storable("tree-model")
@@ -52,7 +52,9 @@ class NoisyPicture:
     Parameters
     ----------
     pixels : ndarray of shape (C, H, W)
-        Finite, and scaled to the contrast of a photograph from 0 to 255.
+        Finite, and scaled to the contrast of a photograph from 0 to 255. A signal has H = 1. A
+        stage whose `max_dimensions` is 3 may be given a volume (C, Z, H, W), whose planes have
+        independent noise.
     autocovariance : ndarray of shape (C, C, h, w)
         With odd sides and zero lag at the centre, so white noise has h = w = 1.
     """
@@ -82,13 +84,13 @@ class NoisyBlock:
     Parameters
     ----------
     pixels : ndarray of shape (T, Z, C, H, W)
-        Finite values. T and Z are 1 unless one of the preset's passes uses neighbours.
+        Finite values. T and Z are 1 unless the preset uses neighbouring planes.
     autocovariance : ndarray of shape (C, C, h, w)
         Of the noise within a plane, and the same for every plane.
     is_stabilised : bool
         Whether the values went through a variance-stabilising transform.
     operator : Operator or None
-        What made the pixels from the scene. Only a pass that `undoes_operators` is given one.
+        What made the pixels from the scene. Only the preset's `solver` is given one.
     weights : ndarray or None
         With an operator, what each pixel's noise variance is divided by: 0 where there is no data.
     holes : ndarray of bool or None
@@ -140,6 +142,10 @@ class Stage(Part):
         """Learn from clean 2-D pictures, scaled as in `NoisyPicture`. Stages learn in order."""
         return self, model
 
+    def max_dimensions(self, model: TreeModel) -> int:
+        """2, or 3 if `apply` takes volumes under this model."""
+        return 2
+
     def draft(self) -> Self:
         """A cheaper copy, for passes that run the stages many times."""
         return self
@@ -167,18 +173,7 @@ class Pass(Stage):
     """A stage that runs the others, on whatever pictures and as often as it likes.
 
     A preset lists these under `passes`, innermost first.
-
-    Attributes
-    ----------
-    uses_neighbours : bool
-        Whether a stack should come in blocks of several planes.
-    undoes_operators : bool
-        Whether it is a solver. For a block with an operator it then runs outermost, and gives
-        the scene's frame. Presets that name no solver are given "splitting".
     """
-
-    uses_neighbours: ClassVar[bool] = False
-    undoes_operators: ClassVar[bool] = False
 
     @abstractmethod
     def run(self, model: TreeModel, block: NoisyBlock, inner: Inner, rng: Rng) -> Estimate:
@@ -205,3 +200,7 @@ class Pass(Stage):
         self, model: TreeModel, picture: NoisyPicture, previous: Estimate | None, rng: Rng
     ) -> Estimate:
         raise ConfigError(f"{self.name!r} is a pass, which needs stages to run.")
+
+
+class StackPass(Pass):
+    """A pass that is given a stack in blocks of several neighbouring planes."""

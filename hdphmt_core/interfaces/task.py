@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar, Self
 
 from hdphmt_core.arrays import Rng
-from hdphmt_core.parts import Part
+from hdphmt_core.interfaces.part import Part
 
 
 class Task(Part):

@@ -7,9 +7,9 @@ from typing import ClassVar
 import numpy as np
 
 from hdphmt_core.arrays import Array
-from hdphmt_core.data import Observed
-from hdphmt_core.forest import Forest
-from hdphmt_core.parts import Part
+from hdphmt_core.interfaces.part import Part
+from hdphmt_core.model.data import Observed
+from hdphmt_core.model.forest import Forest
 
 
 class Topology(Part):

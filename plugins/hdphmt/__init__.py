@@ -12,8 +12,8 @@ if TYPE_CHECKING:
     from hdphmt._loading import load
     from hdphmt.experiments.runner import run
     from hdphmt_core.errors import Error
-    from hdphmt_core.execution import runtime
-    from hdphmt_core.registry import register
+    from hdphmt_core.runtime.context import runtime
+    from hdphmt_core.runtime.registry import register
 
 __all__ = [
     "HDPHMT",
@@ -44,8 +44,8 @@ _HOMES = {
     "load": "hdphmt._loading",
     "run": "hdphmt.experiments.runner",
     "Error": "hdphmt_core.errors",
-    "register": "hdphmt_core.registry",
-    "runtime": "hdphmt_core.execution",
+    "register": "hdphmt_core.runtime.registry",
+    "runtime": "hdphmt_core.runtime.context",
 }
 _SUBMODULES = ("noise", "operators", "plots", "testing")
 

@@ -10,7 +10,7 @@ from hdphmt._destinations import check_targets
 from hdphmt._io.reading import open_image
 from hdphmt_core import InputError, parallel_map, progress
 from hdphmt_core.errors import Error
-from hdphmt_core.files import not_replacing
+from hdphmt_core.runtime.files import not_replacing
 
 logger = logging.getLogger("hdphmt")
 

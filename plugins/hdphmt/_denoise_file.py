@@ -15,10 +15,10 @@ from hdphmt._io.reading import open_image
 from hdphmt._io.sink import Sink
 from hdphmt._io.writing import check_writable, write_series
 from hdphmt_core import Array
-from hdphmt_core.files import atomic_write
-from hdphmt_plugins.tasks.denoise.driver import Restoration
-from hdphmt_plugins.tasks.denoise.inversion import Inversion
-from hdphmt_plugins.tasks.denoise.stack import Stack
+from hdphmt_core.runtime.files import atomic_write
+from hdphmt_plugins.restore.driver import Restoration
+from hdphmt_plugins.restore.inversion import Inversion
+from hdphmt_plugins.restore.stack import Stack
 
 if TYPE_CHECKING:
     from hdphmt.plots.report import Sample

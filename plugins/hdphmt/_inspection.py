@@ -9,8 +9,8 @@ import numpy as np
 
 from hdphmt._diagnostics import diagnose
 from hdphmt_core import Fit, describe
-from hdphmt_core.parts import Part
-from hdphmt_core.registry import registry
+from hdphmt_core.interfaces.part import Part
+from hdphmt_core.runtime.registry import registry
 
 
 def records_in(content: Any, place: str = "") -> Iterator[tuple[str, Any]]:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from hdphmt_core import ConfigError, Task, build, unknown
-from hdphmt_core.config import override, read_toml
+from hdphmt_core.runtime.config import override, read_toml
 
 SHIPPED = Path(__file__).parent / "presets"
 # Keys of an experiment that say nothing about how its task is composed.

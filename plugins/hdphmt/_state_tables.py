@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from hdphmt_core import Array, Forest, InputError
-from hdphmt_plugins.tasks.segment.rows import unbranched
+from hdphmt_plugins.segment.rows import unbranched
 
 
 def visits(forest: Forest, states: Array) -> pd.DataFrame:

@@ -12,9 +12,9 @@ from hdphmt._presets import load_task
 from hdphmt._scenes import Pictures, label_array, number_labels
 from hdphmt._seeds import generator
 from hdphmt_core import Array, InputError, save_model
-from hdphmt_core.execution import runtime
-from hdphmt_plugins.heads.fisher import FisherHead
-from hdphmt_plugins.tasks.categorize.task import Categorize, Verdict
+from hdphmt_core.runtime.context import runtime
+from hdphmt_plugins.categorize.heads.fisher import FisherHead
+from hdphmt_plugins.categorize.task import Categorize, Verdict
 
 
 class Categorizer(ClassifierMixin, PictureEstimator[Categorize]):  # type: ignore[misc]

@@ -11,8 +11,8 @@ from hdphmt._io.array_stack import NamedArray
 from hdphmt._presets import Preset
 from hdphmt._seeds import RandomState
 from hdphmt_core import Array, NoiseModel
-from hdphmt_plugins.operators.convolution import Convolution
-from hdphmt_plugins.operators.mask import Mask
+from hdphmt_plugins.restore.operators.convolution import Convolution
+from hdphmt_plugins.restore.operators.mask import Mask
 
 
 def deblur(

@@ -16,13 +16,13 @@ from hdphmt._io.array_stack import NamedArray
 from hdphmt._presets import Preset, load_task
 from hdphmt._seeds import RandomState, generator, stored_seed
 from hdphmt_core import Array, InputError, NoiseModel, Operator, resolve, save_model
-from hdphmt_core.execution import runtime
-from hdphmt_core.parts import setting_fields
-from hdphmt_plugins.tasks.denoise.driver import Restoration
-from hdphmt_plugins.tasks.denoise.inversion import Inversion, data_shape
-from hdphmt_plugins.tasks.denoise.missing import filled
-from hdphmt_plugins.tasks.denoise.stack import Stack
-from hdphmt_plugins.tasks.denoise.task import Denoise
+from hdphmt_core.interfaces.part import setting_fields
+from hdphmt_core.runtime.context import runtime
+from hdphmt_plugins.restore.driver import Restoration
+from hdphmt_plugins.restore.inversion import Inversion, data_shape
+from hdphmt_plugins.restore.missing import filled
+from hdphmt_plugins.restore.stack import Stack
+from hdphmt_plugins.restore.task import Denoise
 
 
 @attrs.frozen(eq=False)

@@ -29,10 +29,10 @@ from hdphmt._seeds import RandomState, generator, stored_seed
 from hdphmt._state_tables import dwell_table, transition_table, visits
 from hdphmt._unfitted import NotFittedError
 from hdphmt_core import Array, Draw, Emission, InputError, Sampler, save_model
-from hdphmt_core.execution import runtime
-from hdphmt_plugins.tasks.segment.rows import Rows
-from hdphmt_plugins.tasks.segment.state_summary import StateSummary
-from hdphmt_plugins.tasks.segment.task import Segment
+from hdphmt_core.runtime.context import runtime
+from hdphmt_plugins.segment.rows import Rows
+from hdphmt_plugins.segment.state_summary import StateSummary
+from hdphmt_plugins.segment.task import Segment
 
 _SAMPLER_SETTINGS = ("max_states", "n_chains", "sweeps", "burn_in", "alpha", "gamma", "stickiness")
 _FEW_COLUMNS = 10

@@ -10,9 +10,9 @@ from hdphmt._presets import Preset, load_task
 from hdphmt._scenes import Pictures, is_one_picture
 from hdphmt._seeds import RandomState, generator
 from hdphmt_core import Array, InputError, save_model
-from hdphmt_core.execution import runtime
-from hdphmt_plugins.shared.pictures import Mapped
-from hdphmt_plugins.tasks.image_model.task import ModelImages
+from hdphmt_core.runtime.context import runtime
+from hdphmt_plugins.categorize.image_model import ModelImages
+from hdphmt_plugins.features.pictures import Mapped
 
 MAX_SAMPLE_PIXELS = 2**26
 

@@ -13,8 +13,8 @@ from numpy.typing import ArrayLike
 from hdphmt._io import labelled
 from hdphmt._io.slabs import plane_reader
 from hdphmt_core import Array, InputError
-from hdphmt_plugins.tasks.denoise.driver import Restoration
-from hdphmt_plugins.tasks.denoise.stack import Stack
+from hdphmt_plugins.restore.driver import Restoration
+from hdphmt_plugins.restore.stack import Stack
 
 
 @attrs.frozen(eq=False)

@@ -12,11 +12,11 @@ import numpy as np
 from dask.highlevelgraph import HighLevelGraph
 
 from hdphmt_core import Array
-from hdphmt_core.execution import for_worker, thread_count
-from hdphmt_core.plugin_files import plugin_files
-from hdphmt_plugins.tasks.denoise.blocks import Window
-from hdphmt_plugins.tasks.denoise.driver import Restoration, RestoredPlane
-from hdphmt_plugins.tasks.denoise.stack import float_type
+from hdphmt_core.runtime.execution import for_worker, thread_count
+from hdphmt_core.runtime.plugin_files import plugin_files
+from hdphmt_plugins.restore.blocks import Window
+from hdphmt_plugins.restore.driver import Restoration, RestoredPlane
+from hdphmt_plugins.restore.stack import float_type
 
 
 class _Work:

@@ -14,7 +14,7 @@ from hdphmt_core import Array, InputError, Series
 from hdphmt_plugins.formats.guards import check_size
 from hdphmt_plugins.formats.lazy import View
 from hdphmt_plugins.formats.metadata import CMYK
-from hdphmt_plugins.tasks.denoise.stack import Stack, float_type
+from hdphmt_plugins.restore.stack import Stack, float_type
 
 _MIN_SIDE = 8
 

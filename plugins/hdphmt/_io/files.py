@@ -7,7 +7,7 @@ from pathlib import Path
 
 from hdphmt_core import Format, InputError, resolve
 from hdphmt_core.errors import Error
-from hdphmt_core.registry import registry
+from hdphmt_core.runtime.registry import registry
 
 
 def formats() -> list[Format]:

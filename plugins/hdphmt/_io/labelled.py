@@ -5,7 +5,7 @@ from typing import Any
 
 from hdphmt_core import InputError
 from hdphmt_plugins.formats.axes import axis_letters
-from hdphmt_plugins.tasks.denoise.stack import MAX_CHANNELS
+from hdphmt_plugins.restore.stack import MAX_CHANNELS
 
 # These would have the result rounded to the input's type when it is saved.
 _PACKING = ("dtype", "scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned")

@@ -13,7 +13,7 @@ from hdphmt._io.array_stack import checked_axes
 from hdphmt._io.file_stack import FileStack
 from hdphmt._io.files import decoding, reader_for
 from hdphmt_core import InputError, Series
-from hdphmt_plugins.tasks.denoise.stack import MAX_CHANNELS
+from hdphmt_plugins.restore.stack import MAX_CHANNELS
 
 # An array without two sides of this length is a table or a matrix, if there is a larger one.
 _MIN_PICTURE_SIDE = 16

@@ -15,7 +15,7 @@ from hdphmt_core import Array, Series
 from hdphmt_plugins.formats import metadata as shared
 from hdphmt_plugins.formats.axes import split
 from hdphmt_plugins.formats.lazy import Mapped
-from hdphmt_plugins.tasks.denoise.stack import float_type
+from hdphmt_plugins.restore.stack import float_type
 
 UNSCALED = (1.0, 0.0)
 _OF_COLOURS = (shared.ICC_PROFILE, shared.CMYK, shared.PREMULTIPLIED, shared.BITS)

@@ -11,7 +11,7 @@ import pandas as pd
 
 from hdphmt._spreadsheet import FORMULA_STARTS, inert
 from hdphmt_core import Array, InputError, unknown
-from hdphmt_core.files import atomic_write
+from hdphmt_core.runtime.files import atomic_write
 
 # The layout and the decimal mark are found from this many lines.
 SAMPLED_LINES = 200

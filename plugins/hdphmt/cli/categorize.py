@@ -25,7 +25,7 @@ def command(
     from hdphmt._loading import load_as
     from hdphmt._spreadsheet import inert
     from hdphmt.cli.picture_table import PictureTable
-    from hdphmt_core.execution import runtime
+    from hdphmt_core.runtime.context import runtime
 
     categorizer = load_as(model, "categorizer")
     task, names = categorizer._task, [inert(str(label)) for label in categorizer.classes_]

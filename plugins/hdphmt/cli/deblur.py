@@ -28,14 +28,14 @@ def command(psf: str, **given: Any) -> None:
     A 2-D PSF acts on each plane, and a 3-D one on each volume. Its background and scale do not
     matter. Files are read and written as by `hdphmt denoise`.
     """
-    from hdphmt_plugins.operators.convolution import Convolution
+    from hdphmt_plugins.restore.operators.convolution import Convolution
 
     values = _gaussian(psf) if psf.strip().lower().startswith(_GAUSSIAN) else _read(psf)
     restore_files(given, operator=Convolution(values))
 
 
 def _gaussian(text: str) -> "Array":
-    from hdphmt_plugins.operators.psf import gaussian
+    from hdphmt_plugins.restore.operators.psf import gaussian
 
     try:
         widths = tuple(map(float, text.strip()[len(_GAUSSIAN) :].split(",")))

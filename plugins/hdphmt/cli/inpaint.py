@@ -16,6 +16,6 @@ def command(**given: Any) -> None:
     --sigma 0 the other pixels stay exactly as they are. Files are read and written as by
     `hdphmt denoise`.
     """
-    from hdphmt_plugins.operators.mask import Mask
+    from hdphmt_plugins.restore.operators.mask import Mask
 
     restore_files(given, operator=Mask())

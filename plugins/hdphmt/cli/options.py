@@ -63,7 +63,7 @@ def check_output(path: Path, may_replace: bool) -> None:
     if path.exists() and not may_replace:
         raise click.ClickException(f"{path} exists. Give --overwrite to replace it.")
     if not may_replace:
-        from hdphmt_core.files import not_replacing
+        from hdphmt_core.runtime.files import not_replacing
 
         click.get_current_context().with_resource(not_replacing(path))
 
@@ -80,7 +80,7 @@ def resumable_training(
     model_path: Path, may_replace: bool, scheduler: str | None = None
 ) -> Iterator[None]:
     """Show progress and keep checkpoints beside the model until the block, which saves it, ends."""
-    from hdphmt_core.execution import runtime
+    from hdphmt_core.runtime.context import runtime
 
     check_output(model_path, may_replace)
     folder = model_path.with_name(f"{model_path.name}.checkpoints")

@@ -89,8 +89,8 @@ def restore_files(given: dict[str, Any], **planned_with: Any) -> None:
     from hdphmt._estimators.denoiser import Denoiser
     from hdphmt._presets import load_task
     from hdphmt_core import NoiseModel, build, load_model
-    from hdphmt_core.config import override
-    from hdphmt_core.execution import runtime
+    from hdphmt_core.runtime.config import override
+    from hdphmt_core.runtime.context import runtime
 
     settings, noise = dict(given["settings"]), given["noise"]
     # The noise belongs to the picture, so its keys apply to a model file as well as to a preset.

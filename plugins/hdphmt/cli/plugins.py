@@ -24,8 +24,8 @@ def _list() -> None:
     import attrs
 
     from hdphmt_core import describe
-    from hdphmt_core.parts import setting_fields
-    from hdphmt_core.registry import registry
+    from hdphmt_core.interfaces.part import setting_fields
+    from hdphmt_core.runtime.registry import registry
 
     def default(field: "attrs.Attribute[object]") -> str:
         if field.default is attrs.NOTHING or field.default is None:

@@ -38,8 +38,8 @@ def command(
 
     from hdphmt._loading import load_as
     from hdphmt.cli.picture_table import PictureTable
-    from hdphmt_core.execution import runtime
-    from hdphmt_core.files import atomic_write
+    from hdphmt_core.runtime.context import runtime
+    from hdphmt_core.runtime.files import atomic_write
 
     task = load_as(model, "image-model")._task
     table = PictureTable(inputs, ["log_likelihood", *(["lowest"] if maps else [])])

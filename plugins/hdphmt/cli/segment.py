@@ -66,7 +66,7 @@ def command(jobs: int | None, backend: str | None, overwrite: bool, **given: Any
                 raise click.UsageError(f"{flag} is for learning, and --model learns nothing.")
 
     from hdphmt._segment_table import TableJob
-    from hdphmt_core.execution import runtime
+    from hdphmt_core.runtime.context import runtime
 
     with runtime(backend=backend, n_jobs=jobs, progress=True):
         click.echo(TableJob(**given).run().encode())

@@ -20,7 +20,7 @@ def command(folder: Path, output: Path, overwrite: bool, **choices: Any) -> None
     from hdphmt._io.images import list_images
     from hdphmt._presets import load_task
     from hdphmt._scenes import readable_pictures
-    from hdphmt_core.execution import runtime
+    from hdphmt_core.runtime.context import runtime
 
     preset, settings = choices["preset"], choices["settings"]
     load_task("image-model", preset, settings)  # a bad setting is refused before any reading

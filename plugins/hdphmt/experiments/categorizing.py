@@ -14,8 +14,8 @@ from hdphmt.experiments.feature_cache import CachedScenes, fit_cached
 from hdphmt.experiments.modelling import model_metrics
 from hdphmt.experiments.trial import WHOLE, Outcome, Trial
 from hdphmt_core import ConfigError, unknown, within
-from hdphmt_plugins.tasks.categorize import Categorize
-from hdphmt_plugins.tasks.image_model.task import ModelImages
+from hdphmt_plugins.categorize import Categorize
+from hdphmt_plugins.categorize.image_model import ModelImages
 
 # Test pictures of each category on which the likelihood is measured.
 LIKELIHOOD_PICTURES = 20

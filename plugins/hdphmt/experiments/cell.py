@@ -18,9 +18,9 @@ from hdphmt.experiments.provenance import digest, source_of, stamp
 from hdphmt.experiments.segmenting import SegmentingTrial
 from hdphmt.experiments.trial import Trial
 from hdphmt_core import ConfigError, InputError, Task, build, describe, unknown, within
-from hdphmt_core.parts import Part, setting_fields
-from hdphmt_core.plugin_files import plugin_files
-from hdphmt_core.registry import registry
+from hdphmt_core.interfaces.part import Part, setting_fields
+from hdphmt_core.runtime.plugin_files import plugin_files
+from hdphmt_core.runtime.registry import registry
 
 TRIALS: dict[str, type[Trial]] = {
     "denoise": DenoisingTrial,

@@ -13,7 +13,7 @@ from hdphmt._io.images import list_images, read_grey, read_image
 from hdphmt._metrics import add_noise, psnr, ssim
 from hdphmt.experiments.trial import WHOLE, Outcome, Trial
 from hdphmt_core import Array, ConfigError, InputError, distribute, positive, unknown, within
-from hdphmt_plugins.tasks.denoise.task import Denoise
+from hdphmt_plugins.restore.task import Denoise
 
 BUNDLED = ("ascent", "camera")
 MAX_PICTURES_DRAWN = 4

@@ -11,8 +11,8 @@ import numpy as np
 from hdphmt._scenes import Pictures, read_picture
 from hdphmt.experiments.provenance import digest, source_of, stamp
 from hdphmt_core import Array, FeatureTransform, Scene, describe, load_model, save_model
-from hdphmt_core.model_file import fingerprint
-from hdphmt_plugins.shared.pictures import view, views
+from hdphmt_core.runtime.model_file import fingerprint
+from hdphmt_plugins.features.pictures import view, views
 
 # Features that come faster than this, in bytes a second, are as quick to compute as to store.
 STORING_RATE = 20e6

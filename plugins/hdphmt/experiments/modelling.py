@@ -12,8 +12,8 @@ from hdphmt.experiments import scene_figures
 from hdphmt.experiments.feature_cache import CachedScenes, fit_cached
 from hdphmt.experiments.trial import WHOLE, Outcome, Trial
 from hdphmt_core import ConfigError, within
-from hdphmt_plugins.shared.pictures import Mapped
-from hdphmt_plugins.tasks.image_model.task import ModelImages
+from hdphmt_plugins.categorize.image_model import ModelImages
+from hdphmt_plugins.features.pictures import Mapped
 
 
 @attrs.frozen(kw_only=True)

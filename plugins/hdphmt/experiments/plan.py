@@ -11,9 +11,9 @@ import attrs
 from hdphmt.experiments.ablation import refuse_idle_keys
 from hdphmt.experiments.cell import Cell, make_cell
 from hdphmt_core import ConfigError, InputError, build, unknown
-from hdphmt_core.config import override, read_toml
-from hdphmt_core.parts import setting_fields
-from hdphmt_core.plugin_files import load_plugin_file
+from hdphmt_core.interfaces.part import setting_fields
+from hdphmt_core.runtime.config import override, read_toml
+from hdphmt_core.runtime.plugin_files import load_plugin_file
 
 MAX_CELLS = 10_000
 CASE = "case"

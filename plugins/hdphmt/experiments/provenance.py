@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from hdphmt_core import InputError
-from hdphmt_core.parts import Part
+from hdphmt_core.interfaces.part import Part
 
 # Classes of these packages change only with a version, which is hashed apart.
 VERSIONED = ("hdphmt_core", "hdphmt_plugins", "abc", "builtins", "typing")

@@ -18,7 +18,7 @@ from hdphmt.experiments.summary_figures import summary_figures
 from hdphmt.experiments.tables import Result, write_text
 from hdphmt.experiments.workers import FIGURE_FORMATS
 from hdphmt.plots.canvas import save_figure
-from hdphmt_core.registry import registry
+from hdphmt_core.runtime.registry import registry
 
 LIBRARIES = ("numpy", "scipy", "numba", "scikit-learn", "PyWavelets", "pyrtools")
 STYLE = (

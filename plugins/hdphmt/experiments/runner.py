@@ -16,8 +16,8 @@ from hdphmt.experiments.tables import Result, write_text
 from hdphmt.experiments.workers import Finished, run_cells
 from hdphmt_core import InputError, progress
 from hdphmt_core.errors import Error
-from hdphmt_core.execution import runtime
-from hdphmt_core.files import atomic_write
+from hdphmt_core.runtime.context import runtime
+from hdphmt_core.runtime.files import atomic_write
 
 logger = logging.getLogger("hdphmt")
 

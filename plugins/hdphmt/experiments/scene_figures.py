@@ -17,8 +17,8 @@ from hdphmt_core import (
     require,
     split_levels,
 )
-from hdphmt_plugins.shared.pictures import grey, view
-from hdphmt_plugins.tasks.image_model.task import ModelImages
+from hdphmt_plugins.categorize.image_model import ModelImages
+from hdphmt_plugins.features.pictures import grey, view
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

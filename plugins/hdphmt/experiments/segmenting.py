@@ -15,7 +15,7 @@ from hdphmt._io.tables import Table
 from hdphmt.experiments.provenance import stamp
 from hdphmt.experiments.trial import WHOLE, Outcome, Trial
 from hdphmt_core import Array, ConfigError, Forest, Observed, within
-from hdphmt_plugins.tasks.segment.task import Segment
+from hdphmt_plugins.segment.task import Segment
 
 
 @lru_cache(maxsize=1)

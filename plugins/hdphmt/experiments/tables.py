@@ -14,7 +14,7 @@ from hdphmt._spreadsheet import inert
 from hdphmt.experiments.cell import Cell, label_of, text_of
 from hdphmt.experiments.labels import label
 from hdphmt.experiments.trial import WHOLE
-from hdphmt_core.files import atomic_write
+from hdphmt_core.runtime.files import atomic_write
 
 DECIMALS = {"ssim": 3, "accuracy": 1, "n_states": 1, "seconds": 1, "held_out_log_likelihood": 3}
 LATEX = str.maketrans(

@@ -12,8 +12,9 @@ import attrs
 
 from hdphmt.experiments.cell import Cell
 from hdphmt_core.errors import Error
-from hdphmt_core.execution import current_runtime, for_worker, runtime, thread_count
-from hdphmt_core.plugin_files import plugin_files
+from hdphmt_core.runtime.context import runtime
+from hdphmt_core.runtime.execution import current_runtime, for_worker, thread_count
+from hdphmt_core.runtime.plugin_files import plugin_files
 
 FIGURE_FORMATS = ("png", "pdf")
 

@@ -10,7 +10,7 @@ from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
 
 from hdphmt_core import Array, InputError, unknown
-from hdphmt_core.files import atomic_write
+from hdphmt_core.runtime.files import atomic_write
 
 
 class _PaperFigure(Figure):

@@ -25,9 +25,9 @@ from hdphmt_core import (
     describe,
     unknown,
 )
-from hdphmt_core.execution import runtime
-from hdphmt_core.parts import Part, setting_fields
-from hdphmt_core.registry import Registry, registry
+from hdphmt_core.interfaces.part import Part, setting_fields
+from hdphmt_core.runtime.context import runtime
+from hdphmt_core.runtime.registry import Registry, registry
 
 _CHECKS: dict[str, Callable[[Any], Iterator[str]]] = {
     "sampler": learning.check_sampler,

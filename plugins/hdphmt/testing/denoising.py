@@ -18,7 +18,16 @@ from hdphmt.testing.tools import (
     reloaded,
     seeded,
 )
-from hdphmt_core import Array, Estimate, NoiseModel, NoisyBlock, NoisyPicture, Pass, Stage
+from hdphmt_core import (
+    Array,
+    Estimate,
+    NoiseModel,
+    NoisyBlock,
+    NoisyPicture,
+    Pass,
+    StackPass,
+    Stage,
+)
 
 SIGMA = 20.0
 # A stage is tried on the model of each of these presets.
@@ -123,7 +132,7 @@ def _check_pass(given: Pass) -> Iterator[str]:
     plain = load_task("denoise", "fast", {"passes": []}).with_prior()
     task = attrs.evolve(plain, passes=(given,))
     frames = [photograph(256)[40:104, 50 + at : 122 + at] for at in range(8)]
-    film = np.array(frames if given.uses_neighbours else frames[:1])[:, None, None, :40, :48]
+    film = np.array(frames if isinstance(given, StackPass) else frames[:1])[:, None, None, :40, :48]
     for clean, taps in (frames[0][None, None, None], [0.2, 0.96, 0.2]), (film, [1.0]):
         noise = convolve1d(SIGMA * seeded().standard_normal(clean.shape), taps, mode="wrap")
         row = SIGMA**2 * np.correlate(taps, taps, "full")

@@ -27,7 +27,7 @@ from hdphmt_core import (
     sample_dirichlet,
     simulate_states,
 )
-from hdphmt_core.execution import runtime
+from hdphmt_core.runtime.context import runtime
 
 # With 40 chains and some 30 scores, a correct sampler passes this in all but 1 run in 2,000.
 MAX_STANDARD_ERRORS = 4.8

@@ -35,7 +35,7 @@ from hdphmt_core import (
     Sampler,
     Topology,
 )
-from hdphmt_core.execution import runtime
+from hdphmt_core.runtime.context import runtime
 
 Property = Callable[[Any, Any, st.DataObject], None]
 

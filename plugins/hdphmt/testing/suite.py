@@ -12,8 +12,8 @@ from hdphmt.testing.pictures import training_pictures
 from hdphmt.testing.tools import seeded
 from hdphmt.testing.watching import watched
 from hdphmt_core import Backend, ConjugateEmission, Emission, FeatureTransform, Sampler, Topology
-from hdphmt_core.execution import runtime
-from hdphmt_core.parts import Part
+from hdphmt_core.interfaces.part import Part
+from hdphmt_core.runtime.context import runtime
 
 # The functions of `properties`, with the interface that each is about.
 _PROPERTIES: dict[str, type] = {

@@ -10,9 +10,9 @@ import attrs
 import numpy as np
 
 from hdphmt_core import Array, PluginError, Rng, load_model, save_model
-from hdphmt_core.execution import runtime
-from hdphmt_core.parts import Part
-from hdphmt_core.registry import Entry, registry
+from hdphmt_core.interfaces.part import Part
+from hdphmt_core.runtime.context import runtime
+from hdphmt_core.runtime.registry import Entry, registry
 
 Stored = TypeVar("Stored")
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from hdphmt.testing.tools import expect
 from hdphmt_core import Dataset
-from hdphmt_core.parts import Part
+from hdphmt_core.interfaces.part import Part
 
 AnyPart = TypeVar("AnyPart", bound=Part)
 

@@ -21,7 +21,6 @@ class Poisson(CensoredColumnFamily):
     """Counts whose `rate` (K, D) has a gamma prior with the column's mean."""
 
     name: ClassVar[str] = "poisson"
-    replaceable: ClassVar[bool] = True
     n_features: ClassVar[int] = 3
     support: ClassVar[str] = "whole numbers from 0"
 
@@ -80,7 +79,6 @@ class Bernoulli(ColumnFamily):
     """Flags whose `probability` (K, D) of being 1 has Jeffreys' prior."""
 
     name: ClassVar[str] = "bernoulli"
-    replaceable: ClassVar[bool] = True
     n_features: ClassVar[int] = 2
     support: ClassVar[str] = "0 or 1"
 
@@ -115,7 +113,6 @@ class Categorical(ColumnFamily):
     """
 
     name: ClassVar[str] = "categorical"
-    replaceable: ClassVar[bool] = True
     support: ClassVar[str] = "only the values that it was fitted to"
 
     categories: Array = fitted()

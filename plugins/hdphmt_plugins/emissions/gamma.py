@@ -28,7 +28,6 @@ class Gamma(CensoredColumnFamily):
     """Positive values with a `shape` and a `rate`, both (K, D). Their mean is shape / rate."""
 
     name: ClassVar[str] = "gamma"
-    replaceable: ClassVar[bool] = True
     n_features: ClassVar[int] = 3
     support: ClassVar[str] = "values above 0 ('zero-inflated-gamma' also takes 0)"
 
@@ -100,7 +99,6 @@ class ZeroInflatedGamma(Gamma):
     """Exactly 0 with the probability `zero` (K, D), and otherwise a gamma."""
 
     name: ClassVar[str] = "zero-inflated-gamma"
-    replaceable: ClassVar[bool] = True
     n_features: ClassVar[int] = 4
     support: ClassVar[str] = "values from 0"
 

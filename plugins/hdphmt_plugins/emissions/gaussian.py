@@ -24,11 +24,10 @@ from hdphmt_core import (
     fitted,
     positive,
 )
-from hdphmt_plugins.emissions import gaussian_kernels
+from hdphmt_plugins.emissions import gaussian_kernels, wishart
 from hdphmt_plugins.emissions.gaussian_prior import MEAN_STRENGTH, narrowed, standard_units
+from hdphmt_plugins.emissions.quadratic import outer_sums, quadratic_form
 from hdphmt_plugins.emissions.student import student_rows
-from hdphmt_plugins.shared import wishart
-from hdphmt_plugins.shared.quadratic import outer_sums, quadratic_form
 
 # With features of a window among the columns, the prior expects a state to have this share of the
 # data's covariance.

@@ -21,8 +21,8 @@ from hdphmt_core import (
     fitted,
     require,
 )
+from hdphmt_plugins.emissions.blank_rows import bound_to, present, tolerating_gaps
 from hdphmt_plugins.emissions.gaussian import Gaussian
-from hdphmt_plugins.shared.blank_rows import bound_to, present, tolerating_gaps
 
 
 def _tuple(parts: Iterable[Emission]) -> tuple[Emission, ...]:
@@ -38,7 +38,6 @@ class GeneralProduct(IncompleteEmission, CensoredEmission):
     """
 
     name: ClassVar[str] = "general-product"
-    replaceable: ClassVar[bool] = True
 
     parts: tuple[Emission, ...] = attrs.field(default=(Gaussian(), Gaussian()), converter=_tuple)
     columns: tuple[tuple[int, ...], ...] = ()
@@ -149,7 +148,6 @@ class Product(GeneralProduct, ContinuousEmission):
     """The product of conjugate families, whose statistics lie side by side between `bounds`."""
 
     name: ClassVar[str] = "product"
-    replaceable: ClassVar[bool] = True
 
     bounds: Array = fitted()
 

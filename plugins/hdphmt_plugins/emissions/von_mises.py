@@ -23,7 +23,6 @@ class VonMises(ColumnFamily):
     """
 
     name: ClassVar[str] = "von-mises"
-    replaceable: ClassVar[bool] = True
     n_features: ClassVar[int] = 3
     support: ClassVar[str] = "finite angles"
 

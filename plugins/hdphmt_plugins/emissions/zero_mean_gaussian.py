@@ -20,10 +20,9 @@ from hdphmt_core import (
     fitted,
     positive,
 )
-from hdphmt_plugins.emissions import student
-from hdphmt_plugins.shared import wishart
-from hdphmt_plugins.shared.directions import spread_covariances
-from hdphmt_plugins.shared.quadratic import as_floats, log_density, outer_sums
+from hdphmt_plugins.emissions import student, wishart
+from hdphmt_plugins.emissions.directions import spread_covariances
+from hdphmt_plugins.emissions.quadratic import as_floats, log_density, outer_sums
 
 # Without a `scale`, the prior expects this share of the data's mean square: small, since most
 # coefficients are far below the mean square and the prior should not widen their states.

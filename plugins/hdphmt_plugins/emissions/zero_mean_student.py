@@ -21,7 +21,6 @@ class ZeroMeanStudent(Emission):
     """
 
     name: ClassVar[str] = "zero-mean-student"
-    replaceable: ClassVar[bool] = True
 
     tail_index: float = attrs.field(default=8.0, validator=within(1, 1000))
     degrees_of_freedom: float | None = attrs.field(default=None, validator=positive)

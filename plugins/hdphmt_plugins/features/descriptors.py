@@ -18,8 +18,8 @@ from hdphmt_core import (
     fitted,
     within,
 )
+from hdphmt_plugins.features.pictures import PICTURES_PER_TASK
 from hdphmt_plugins.features.scene_grid import standard_picture
-from hdphmt_plugins.shared.pictures import PICTURES_PER_TASK
 
 # The reduction is learned from this many descriptors, as in the ICCV paper...
 SAMPLED_DESCRIPTORS = 50_000

@@ -5,8 +5,8 @@ from typing import ClassVar
 import attrs
 
 from hdphmt_core import Array, FeatureTransform
-from hdphmt_plugins.shared.dct import AREA
-from hdphmt_plugins.shared.patch_grid import dct_coefficients, grid, patch_corners, pyramid
+from hdphmt_plugins.features.dct import AREA
+from hdphmt_plugins.features.patch_grid import dct_coefficients, grid, patch_corners, pyramid
 
 
 @attrs.frozen(kw_only=True, eq=False)

@@ -5,7 +5,7 @@ from functools import lru_cache
 import numpy as np
 
 from hdphmt_core import Array
-from hdphmt_plugins.shared.pictures import CONTRAST
+from hdphmt_plugins.features.pictures import CONTRAST
 
 
 def resize(picture: Array, side: int) -> Array:

@@ -11,14 +11,15 @@ from hdphmt_core import Array, ConjugateEmission, InputError, Parameters, Rng, f
 class Poisson(ConjugateEmission):
     """Columns of counts. Each state's `rates` (K, D) have gamma priors about the data's means."""
 
-    name: ClassVar[str] = "poisson"
+    name: ClassVar[str] = "simple-poisson"
+    former_names: ClassVar[tuple[str, ...]] = ("poisson",)  # in model files
 
     shape: float = attrs.field(default=1.0, validator=positive)
     exposure: Array = fitted()
 
     def bind(self, values: Array) -> Self:
         if (values < 0).any() or (values != np.floor(values)).any():
-            raise InputError("the emission 'poisson' takes counts: whole numbers from 0.")
+            raise InputError("the emission 'simple-poisson' takes counts: whole numbers from 0.")
         return attrs.evolve(self, exposure=self.shape / (values.mean(axis=0) + 1 / len(values)))
 
     def log_likelihood(self, parameters: Parameters, values: Array) -> Array:

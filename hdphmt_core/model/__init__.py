@@ -1,0 +1,1 @@
+"""The model: forests, data, the HDP, belief propagation and chains."""

@@ -1,0 +1,247 @@
+"""Belief propagation on one `Schedule`, compiled (journal appendix B).
+
+Beliefs are accumulated in logs and exponentiated only for the matrix product, so neither sharp
+evidence nor thousands of children underflow. Node n's log evidence is `table[index[n]]`, or
+`table[n] @ coefficients` unless they are empty.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from hdphmt_core.arrays import Array
+from hdphmt_core.model.vector_math import (
+    RUN,
+    fast_exp,
+    fast_log,
+    fast_max,
+    run_search,
+    run_sum,
+    use_widest_vectors,
+)
+from hdphmt_core.runtime.compiler import jit
+
+# Rows per matrix product: enough to repay packing the matrix, few enough to stay in L2.
+CHUNK = 256
+# Marginals below this are flushed to zero, to keep denormals out of the next product.
+NEGLIGIBLE = 1e-20
+
+
+@jit
+def _peak(rows: Array, row: int) -> Any:
+    peak = rows[row, 0]
+    for state in range(rows.shape[1]):
+        peak = fast_max(peak, rows[row, state])
+    return peak
+
+
+@jit
+def _multiply(rows: Array, matrix: Array, product: Array) -> None:
+    if len(rows) == 1:  # a chain's every step: a matrix-vector product skips the packing
+        np.dot(rows[0], matrix, product[0])
+    else:
+        np.dot(rows, matrix, product)
+
+
+@jit
+def _load_evidence(
+    table: Array, index: Array, coefficients: Array, start: int, stop: int, beliefs: Array
+) -> None:
+    use_widest_vectors()
+    if coefficients.size:
+        _multiply(table[start:stop], coefficients, beliefs[start:stop])
+    else:
+        for node in range(start, stop):
+            source = index[node]
+            for state in range(beliefs.shape[1]):
+                beliefs[node, state] = table[source, state]
+
+
+@jit
+def pass_upward(
+    table: Array,
+    index: Array,
+    coefficients: Array,
+    parent: Array,
+    label: Array,
+    is_leaf: Array,
+    block_starts: Array,
+    root: Array,
+    child_to_parent: Array,
+    leaf_log_messages: Array,
+    keep_leaves: bool,
+    chunk: int,
+    beliefs: Array,
+    messages: Array,
+) -> float:
+    """Fill `beliefs` (n, K) with p(subtree | state), scaled; return the log-likelihood (eq. 37).
+
+    `messages` are kept if it has n rows, else it is scratch of `chunk` rows. `leaf_log_messages`
+    (labels, V, K), unless empty, replaces the leaves' products by a look-up.
+    """
+    use_widest_vectors()
+    n_nodes, n_states = beliefs.shape
+    log_likelihood, start = 0.0, 0
+    while start < n_nodes:  # in runs that ignore the blocks, which in a chain are single nodes
+        stop = start
+        while stop < min(start + chunk, n_nodes) and not is_leaf[stop]:
+            stop += 1
+        if stop > start:
+            _load_evidence(table, index, coefficients, start, stop, beliefs)
+        for node in range(start, stop):
+            peak = _peak(beliefs, node)
+            for state in range(n_states):
+                beliefs[node, state] -= peak
+            log_likelihood += peak
+        start = max(stop, start + 1)
+
+    for block in range(len(block_starts) - 2, -1, -1):
+        first, last = block_starts[block], block_starts[block + 1]
+        direction, has_parent = label[first], parent[first] >= 0
+        looked_up = has_parent and is_leaf[first] and leaf_log_messages.size > 0
+        for start in range(first, last, chunk):
+            stop = min(start + chunk, last)
+            if keep_leaves or not looked_up:
+                if is_leaf[first]:
+                    _load_evidence(table, index, coefficients, start, stop, beliefs)
+                for node in range(start, stop):
+                    peak = _peak(beliefs, node)
+                    for state in range(n_states):
+                        beliefs[node, state] = fast_exp(beliefs[node, state] - peak)
+                    log_likelihood += 0.0 if looked_up else peak
+
+            if looked_up:
+                for node in range(start, stop):
+                    above, word = parent[node], index[node]
+                    for state in range(n_states):
+                        beliefs[above, state] += leaf_log_messages[direction, word, state]
+            elif has_parent:
+                offset = 0 if len(messages) == n_nodes else start
+                sent = messages[start - offset : stop - offset]
+                _multiply(beliefs[start:stop], child_to_parent[direction], sent)
+                for row in range(stop - start):
+                    above = parent[start + row]
+                    for state in range(n_states):
+                        beliefs[above, state] += fast_log(sent[row, state])
+            else:
+                for node in range(start, stop):
+                    total = beliefs.dtype.type(0)
+                    for state in range(n_states):
+                        total += root[direction, state] * beliefs[node, state]
+                    log_likelihood += np.log(np.float64(total))
+    return log_likelihood
+
+
+@jit
+def draw_downward(
+    beliefs: Array, parent: Array, label: Array, rows: Array, n_root_labels: int, uniforms: Array
+) -> Array:
+    """Draw each state given its parent's (eqs. 47, 49). `rows` stacks the root and child rows."""
+    n_nodes, n_states = beliefs.shape
+    states = np.empty(n_nodes, np.int32)
+    # The search counts, first runs of states and then states, since a branch would be a coin toss.
+    n_runs = n_states // RUN
+    before_run = np.zeros(n_runs + 1, beliefs.dtype)
+    for node in range(n_nodes):
+        row = label[node]
+        if parent[node] >= 0:
+            row = n_root_labels + row * n_states + states[parent[node]]
+        row_at, node_at = row * n_states, node * n_states
+        total = before_run[0]
+        for run in range(n_runs):
+            total += run_sum(rows, row_at + run * RUN, beliefs, node_at + run * RUN)
+            before_run[run + 1] = total
+        for state in range(n_runs * RUN, n_states):
+            total += rows[row, state] * beliefs[node, state]
+        target = beliefs.dtype.type(uniforms[node] * total)
+        passed = 0
+        for run in range(n_runs):
+            passed += before_run[run + 1] <= target
+        remaining, chosen = target - before_run[passed], passed * RUN
+        if passed < n_runs:
+            further = run_search(rows, row_at + chosen, beliefs, node_at + chosen, remaining)
+            chosen += min(further, RUN - 1)
+        else:
+            for state in range(chosen, n_states):
+                remaining -= rows[row, state] * beliefs[node, state]
+                chosen += remaining >= 0
+            chosen = min(chosen, n_states - 1)
+        while chosen > 0 and beliefs[node, chosen] == 0:  # rounding ran past the last possible one
+            chosen -= 1
+        states[node] = chosen
+    return states
+
+
+@jit
+def marginalise_downward(
+    beliefs: Array,
+    messages: Array,
+    parent: Array,
+    label: Array,
+    block_starts: Array,
+    root: Array,
+    child: Array,
+    pair_sums: Array,
+) -> None:
+    """Turn `beliefs` into marginals (eqs. 38, 39), spending `messages`.
+
+    `pair_sums` (labels, K, K), unless empty, gains what times `child` is the expected counts.
+    """
+    use_widest_vectors()
+    n_states = beliefs.shape[1]
+    zero, negligible = beliefs.dtype.type(0), beliefs.dtype.type(NEGLIGIBLE)
+    from_above = np.empty((CHUNK, n_states), beliefs.dtype)
+    for block in range(len(block_starts) - 1):
+        first, last = block_starts[block], block_starts[block + 1]
+        direction = label[first]
+        for start in range(first, last, CHUNK):
+            stop = min(start + CHUNK, last)
+            if parent[first] < 0:
+                for row in range(stop - start):
+                    for state in range(n_states):
+                        from_above[row, state] = root[direction, state]
+            else:
+                ratios = messages[start:stop]
+                for row in range(stop - start):
+                    above = parent[start + row]
+                    for state in range(n_states):
+                        ratios[row, state] = beliefs[above, state] / ratios[row, state]
+                _multiply(ratios, child[direction], from_above[: stop - start])
+                if pair_sums.size:
+                    pairs = np.dot(ratios.T, beliefs[start:stop])
+                    for state in range(n_states):
+                        for below in range(n_states):
+                            pair_sums[direction, state, below] += pairs[state, below]
+            for row in range(stop - start):
+                total = zero
+                for state in range(n_states):
+                    total += beliefs[start + row, state] * from_above[row, state]
+                scale = beliefs.dtype.type(1 / total)
+                for state in range(n_states):
+                    marginal = beliefs[start + row, state] * from_above[row, state] * scale
+                    beliefs[start + row, state] = marginal if marginal > negligible else zero
+
+
+@jit
+def max_product(
+    scores: Array, parent: Array, label: Array, log_root: Array, log_child: Array
+) -> Array:
+    """The most probable joint states. `scores` (n, K) starts as the log evidence and is spent."""
+    n_nodes, n_states = scores.shape
+    for node in range(n_nodes - 1, -1, -1):
+        above, direction = parent[node], label[node]
+        if above >= 0:
+            peak = _peak(scores, node)
+            for state in range(n_states):
+                best = -np.inf
+                for below in range(n_states):
+                    best = fast_max(best, log_child[direction, state, below] + scores[node, below])
+                scores[above, state] += best - peak
+    states = np.zeros(n_nodes, np.int32)
+    for node in range(n_nodes):
+        above, direction = parent[node], label[node]
+        row = log_root[direction] if above < 0 else log_child[direction, states[above]]
+        for state in range(1, n_states):
+            if row[state] + scores[node, state] > row[states[node]] + scores[node, states[node]]:
+                states[node] = state
+    return states

@@ -1,0 +1,1 @@
+"""How the model is run: the registry, configs, threads and clusters, compiling, model files."""

@@ -1,0 +1,1 @@
+"""Denoising, deblurring and inpainting. `pipeline` shows a picture's whole way."""

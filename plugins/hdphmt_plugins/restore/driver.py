@@ -1,0 +1,236 @@
+"""The one way through the denoiser, for an array, a file and an experiment alike.
+
+stack -> noise estimate -> blocks (windows x tiles) -> stabilise -> stages -> undo -> planes
+"""
+
+import math
+from collections.abc import Iterable, Iterator
+from typing import Any, Self
+
+import attrs
+import numpy as np
+
+from hdphmt_core import Array, Estimate, NoiseModel, parallel_map, progress
+from hdphmt_plugins.restore.blocks import Place, Span, Window, tiles, windows
+from hdphmt_plugins.restore.measure import Measurement, has_equal_channels, measure
+from hdphmt_plugins.restore.missing import holes_in
+from hdphmt_plugins.restore.stack import Stack, float_type, with_nan
+from hdphmt_plugins.restore.task import Denoise
+
+# Windows up to this size take one thread each. Larger ones go in turn, which bounds the memory.
+_SMALL_WINDOW_VALUES = 2**19
+# One plane has steps that take one thread, so a second tile fills those gaps.
+_TILES_AT_ONCE = 2
+
+
+@attrs.frozen(eq=False)
+class RestoredPlane:
+    """`mean` and `std` are (C, H, W); `error` is the posterior variance, averaged over data."""
+
+    mean: Array
+    std: Array | None
+    error: float
+
+    def towards(self, other: "RestoredPlane", share: float) -> "RestoredPlane":
+        """A cross-fade that leaves equal values, holes among them, exactly as they are."""
+
+        def faded(first: Array, second: Array) -> Array:
+            with np.errstate(invalid="ignore"):
+                return np.where(first == second, first, first + share * (second - first))
+
+        std = None if self.std is None or other.std is None else faded(self.std, other.std)
+        return RestoredPlane(faded(self.mean, other.mean), std, (self.error + other.error) / 2)
+
+
+@attrs.frozen(eq=False, kw_only=True)
+class Restoration:
+    """A measured stack, ready to be denoised. `axes` are those along which neighbours count."""
+
+    task: Denoise
+    stack: Stack
+    measured: Measurement
+    axes: list[int]
+    seed: int
+
+    @classmethod
+    def plan(
+        cls,
+        task: Denoise,
+        stack: Stack,
+        *,
+        noise: NoiseModel,
+        data_range: float | None,
+        neighbours: bool,
+        seed: int,
+        hot_pixels: bool = False,
+    ) -> Self:
+        """Measure a stack that has no C axis."""
+        axes = stack.related_axes if neighbours and task.uses_neighbours else []
+        measured = measure(stack, noise, data_range, hot_pixels)
+        return cls(task=task, stack=stack, measured=measured, axes=axes, seed=seed)
+
+    @property
+    def notes(self) -> list[str]:
+        """What the user is told was found and used."""
+        noise, stack = self.measured.noise, self.stack
+        if not noise.sigma:
+            return ["no noise, so left as it is"]
+        if stack.count == 1:
+            return [noise.summary()]
+        names = {"T": "T", "Z": "Z", "I": "an unnamed axis"}
+        used = [f"{names[stack.axes[axis]]} ({stack.shape[axis]} planes)" for axis in self.axes]
+        how = f"using neighbours along {' and '.join(used)}" if used else "plane by plane"
+        return [noise.summary(), how]
+
+    @property
+    def result_sides(self) -> tuple[int, ...]:
+        return self.stack.plane_shape[1:]
+
+    def planes(self, *, with_std: bool) -> Iterator[tuple[int, RestoredPlane]]:
+        """Each plane with its number, window by window, holding only a few windows at a time."""
+        every = list(self.windows())
+
+        def restore(loaded: tuple[Window, Array, Array | None]) -> list[RestoredPlane]:
+            return self.restore_window(*loaded, with_std=with_std)
+
+        loaded = ((window, *self.read_window(window)) for window in every)
+        is_small = every[0].numbers.size * math.prod(self.stack.plane_shape) <= _SMALL_WINDOW_VALUES
+        results = parallel_map(restore, loaded) if is_small else map(restore, loaded)
+        finished = _cross_faded(every, results)
+        count = self.stack.count
+        return iter(progress(finished, "planes", count) if count > 1 else finished)
+
+    def gather(self, *, with_std: bool) -> list[Array]:
+        """The whole mean and, if wanted, the whole deviation: (..., C, H, W)."""
+        stack = self.stack
+        outputs: list[Array] = []
+        for number, plane in self.planes(with_std=with_std):
+            parts = [plane.mean] if plane.std is None else [plane.mean, plane.std]
+            if stack.count == 1:  # a large picture is not copied
+                return [part.reshape(stack.shape + part.shape) for part in parts]
+            outputs = outputs or [np.empty((stack.count, *p.shape), p.dtype) for p in parts]
+            for output, part in zip(outputs, parts, strict=True):
+                output[number] = part
+        return [output.reshape(stack.shape + output.shape[1:]) for output in outputs]
+
+    def read_window(self, window: Window) -> tuple[Array, Array | None]:
+        """Its pixels (T, Z, C, H, W) as they are stored, and its mask if the stack has one."""
+        stack, numbers = self.stack, window.numbers.ravel().tolist()
+
+        def stacked(planes: list[Array]) -> Array:
+            whole = np.stack(planes) if planes[1:] else planes[0]  # a large picture is not copied
+            return whole.reshape(window.numbers.shape + stack.plane_shape)
+
+        pixels = stacked([stack.read(number) for number in numbers])
+        if stack.mask is None:
+            return pixels, None
+        return pixels, stacked([np.broadcast_to(stack.mask(n), stack.plane_shape) for n in numbers])
+
+    def restore_window(
+        self, window: Window, pixels: Array, mask: Array | None, *, with_std: bool
+    ) -> list[RestoredPlane]:
+        """The window's planes, in C order. It reads nothing, so any thread or worker can run it."""
+        data = with_nan(pixels, mask)
+        holes, kept = self._holes(data)
+        sides = self.result_sides
+        kept = _resampled(kept, sides)
+        mean = np.zeros(kept.shape, float_type(data.dtype))
+        variance = np.zeros_like(mean) if with_std else None
+        # Keeps variances within float32 in any units.
+        unit = self.measured.noise.sigma or self.measured.data_range or 1.0
+
+        def restore(tile: tuple[Span, Span]) -> tuple[tuple[Any, ...], Array, Array]:
+            rows, columns = tile
+            box = np.s_[..., rows.extent, columns.extent]
+            place = Place(window.numbers, rows.extent, columns.extent)
+            found = self._restore_block(data[box], holes[box], place)
+            weights = _resampled(np.outer(rows.weights, columns.weights), found.mean.shape[3:])
+            top = rows.extent.start * sides[0] // data.shape[3]
+            left = columns.extent.start * sides[1] // data.shape[4]
+            box = np.s_[..., top : top + weights.shape[0], left : left + weights.shape[1]]
+            weighted = np.multiply(found.variance, weights / unit**2, out=np.empty_like(mean[box]))
+            weighted[kept[box]] = 0
+            return box, found.mean * weights, weighted
+
+        total, every = 0.0, self._tiles(data.shape)
+        at_once = _TILES_AT_ONCE if window.numbers.size == 1 else 1
+        parts: Iterable[Any] = parallel_map(restore, every, at_once=at_once)
+        for box, part, weighted in progress(parts, "tiles", len(every)) if every[1:] else parts:
+            mean[box] += part
+            total += weighted.sum(dtype=float) * unit**2
+            if variance is not None:
+                variance[box] += weighted
+        np.copyto(mean, _resampled(pixels, sides), where=kept)
+        if variance is not None:
+            np.sqrt(variance, out=variance)
+            variance *= unit
+            variance[kept & _resampled(~np.isfinite(data), sides)] = np.nan
+        error = total / max(kept.size - int(np.count_nonzero(kept)), 1)
+        return [
+            RestoredPlane(mean[plane], None if variance is None else variance[plane], error)
+            for plane in np.ndindex(data.shape[:2])
+        ]
+
+    def windows(self) -> Iterator[Window]:
+        return windows(self.stack, self.axes)
+
+    def _tiles(self, shape: tuple[int, ...]) -> list[tuple[Span, Span]]:
+        return tiles(shape, self.task.tile)
+
+    def _holes(self, data: Array) -> tuple[Array, Array]:
+        """The pixels that are not data, and those that come back as they are."""
+        holes = np.empty(data.shape, bool)
+        for plane in np.ndindex(data.shape[:2]):
+            holes[plane] = holes_in(data[plane])
+        return holes, holes
+
+    def _restore_block(self, pixels: Array, holes: Array, place: Place) -> Estimate:
+        if self.measured.is_grey and pixels.shape[2] > 1:
+            return self._restore_grey(pixels, holes, place)
+        return self._restore_colours(pixels, holes, place)
+
+    def _restore_colours(self, pixels: Array, holes: Array, place: Place) -> Estimate:
+        stabilised = self.measured.stabilised(pixels, holes, place)
+        block, data_range = stabilised.block, self.measured.data_range
+        has_work = block.pixels.size and data_range
+        return stabilised.undo(
+            self.task.restore(block, data_range, self.seed) if has_work else None
+        )
+
+    def _restore_grey(self, pixels: Array, holes: Array, place: Place) -> Estimate:
+        """Once for all channels, or for each where they differ after all, as in a scale bar."""
+        count = 1 if has_equal_channels(np.moveaxis(pixels, 2, 0)) else pixels.shape[2]
+        found = [
+            self._restore_block(pixels[:, :, [c]], holes[:, :, [c]], place) for c in range(count)
+        ]
+        return Estimate(
+            np.concatenate([one.mean for one in found], axis=2),
+            np.concatenate([one.variance for one in found], axis=2),
+        )
+
+
+def _resampled(planes: Array, sides: tuple[int, ...]) -> Array:
+    """The nearest value for each pixel of a result, which an operator may make larger."""
+    if planes.shape[-2:] == sides:
+        return planes
+    rows, columns = (np.arange(n) * m // n for n, m in zip(sides, planes.shape[-2:], strict=True))
+    return planes[..., rows[:, None], columns]
+
+
+def _cross_faded(
+    every: list[Window], results: Iterator[list[RestoredPlane]]
+) -> Iterator[tuple[int, RestoredPlane]]:
+    waiting: dict[int, RestoredPlane] = {}
+    for window in every:
+        for number, weight, plane in zip(
+            window.numbers.ravel().tolist(),
+            window.weights.ravel().tolist(),
+            next(results),
+            strict=True,
+        ):
+            if number in waiting:
+                yield number, waiting.pop(number).towards(plane, weight)
+            elif weight == 1:
+                yield number, plane
+            elif weight > 0:
+                waiting[number] = plane

@@ -1,0 +1,233 @@
+"""The denoising task: the parts that a preset names, and how its stages and passes are run."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache, partial
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import attrs
+import numpy as np
+
+from hdphmt_core import (
+    Array,
+    ConfigError,
+    Emission,
+    Estimate,
+    FeatureTransform,
+    Fit,
+    InputError,
+    NoiseModel,
+    NoisyBlock,
+    NoisyPicture,
+    Pass,
+    Rng,
+    Sampler,
+    StackPass,
+    Stage,
+    Task,
+    Topology,
+    TreeModel,
+    describe,
+    fitted,
+    load_model,
+    resolve,
+    within,
+)
+from hdphmt_plugins.restore.contrast import contrast_range
+
+NOMINAL_RANGE = 255.0
+_MIN_TILE = 128
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class Denoise(Task):
+    """A tree model, and the `stages` that apply it. `prior` is a denoiser's model file.
+
+    Each of `passes` wraps the stages and the passes before it. `noise` is used when a call names
+    none. `tile` is the longest side denoised in one piece.
+    """
+
+    name: ClassVar[str] = "denoise"
+
+    features: FeatureTransform
+    topology: Topology
+    emission: Emission
+    sampler: Sampler
+    stages: tuple[Stage, ...]
+    # The default is what presets and model files that name no passes have always been given.
+    passes: tuple[Stage, ...] = attrs.Factory(lambda: (resolve(Stage, "half-size"),))
+    prior: Path | None = None
+    noise: NoiseModel = attrs.Factory(lambda: resolve(NoiseModel, "auto"))
+    tile: int | None = attrs.field(default=None, validator=within(_MIN_TILE))
+    learned: Fit | None = fitted()
+    # The user's own settings, until it is known whether they are for training or for denoising.
+    unchecked: dict[str, Any] | None = fitted()
+
+    def __attrs_post_init__(self) -> None:
+        if not self.stages:
+            raise ConfigError("stages must name at least one stage.")
+        for key, parts in (("stages", self.stages), ("passes", self.passes)):
+            for part in parts:
+                home = "passes" if isinstance(part, Pass) else "stages"
+                if home != key:
+                    raise ConfigError(f"{part.name!r} belongs in {home}, not in {key}.")
+                part.check(self.model)
+
+    @property
+    def model(self) -> TreeModel:
+        return TreeModel(
+            features=self.features,
+            topology=self.topology,
+            emission=self.emission,
+            sampler=self.sampler,
+            fit=self.learned,
+        )
+
+    @property
+    def uses_neighbours(self) -> bool:
+        return any(isinstance(one, StackPass) for one in self.passes)
+
+    def ignored_settings(self, use: str) -> dict[str, str]:
+        own = {"prior": "training starts afresh. Give it when you denoise."}
+        return super().ignored_settings(use) | (own if use == "training" else {})
+
+    def ignored(self, keys: Iterable[str], training: bool = False) -> dict[str, str]:
+        has_prior = self.prior is not None or self.learned is not None
+        return self._ignored_in("training" if training else "prior" if has_prior else "noisy", keys)
+
+    def given(self, settings: Mapping[str, Any]) -> Self:
+        return attrs.evolve(self, unchecked=dict(settings)) if settings else self
+
+    def with_prior(self) -> Self:
+        """A copy that holds what the `prior` file learned, and no longer needs the file."""
+        if self.prior is None:
+            self._warn(self.ignored(self.unchecked or {}))
+            return attrs.evolve(self, unchecked=None) if self.unchecked else self
+        trained = _trained(self.prior, _version(self.prior))
+        # One file may serve both to train a prior and to use it.
+        unchecked = (self.unchecked or {}).items()
+        self._warn(self.ignored(key for key, value in unchecked if value != _setting(trained, key)))
+        emission = _stand_in(self.emission, trained)
+        for part in ("features", "topology") if emission else ("features", "topology", "emission"):
+            if describe(getattr(self, part)) != describe(getattr(trained, part)):
+                raise ConfigError(
+                    f"the prior {self.prior.name} was learned with the {part} "
+                    f"{describe(getattr(trained, part))}. Use those, or train a prior for yours."
+                )
+        learned = {stage.name: stage.fitted_values() for stage in trained.stages}
+        stages = tuple(attrs.evolve(stage, **learned.get(stage.name, {})) for stage in self.stages)
+        return attrs.evolve(
+            self,
+            features=trained.features,
+            emission=emission or trained.emission,
+            stages=stages,
+            prior=None,
+            learned=trained.learned,
+            unchecked=None,
+        )
+
+    def fit(self, clean: Sequence[Array], rng: Rng) -> Self:
+        """Learn a prior from clean 2-D pictures, in place of any other."""
+        self._warn(self.ignored(self.unchecked or {}, training=True))
+        scaled = [
+            image * (NOMINAL_RANGE / span)
+            for image in (np.asarray(one, np.result_type(one, np.float32)) for one in clean)
+            if (span := contrast_range(image[None]))
+        ]
+        if not scaled:
+            raise InputError("there is no picture to learn from that is not constant.")
+        model, stages = attrs.evolve(self.model, fit=None), []
+        for stage in self.stages:
+            stage, model = stage.learn(model, scaled, rng)
+            stages.append(stage)
+        return attrs.evolve(
+            self,
+            features=model.features,
+            emission=model.emission,
+            stages=tuple(stages),
+            prior=None,
+            learned=model.fit,
+            unchecked=None,
+        )
+
+    def restore(self, block: NoisyBlock, data_range: float, seed: int) -> Estimate:
+        """Denoise a block in its own units, at the scale of the priors."""
+        unit = data_range / NOMINAL_RANGE
+        scaled = attrs.evolve(
+            block, pixels=block.pixels / unit, autocovariance=block.autocovariance / unit**2
+        )
+        found = self._run(self.passes, seed, scaled)
+        return Estimate(found.mean * unit, found.variance * unit**2)
+
+    def _run(
+        self, passes: Sequence[Stage], seed: int, block: NoisyBlock, draft: bool = False
+    ) -> Estimate:
+        """The last pass is handed the ones before it, and the first is handed the stages."""
+        if not passes:
+            stages = [stage.draft() for stage in self.stages] if draft else self.stages
+            return block.map_planes(partial(self._run_stages, stages, seed))
+        *earlier, last = passes
+        assert isinstance(last, Pass)
+        is_draft = draft
+
+        def inner(block: NoisyBlock, draft: bool = False) -> Estimate:
+            return self._run(earlier, seed, block, is_draft or draft)
+
+        return (last.draft() if draft else last).run(
+            self.model, block, inner, np.random.default_rng(seed)
+        )
+
+    def _run_stages(self, stages: Sequence[Stage], seed: int, plane: NoisyBlock) -> Estimate:
+        pixels = plane.pixels[0, 0]
+        if not plane.autocovariance.any():
+            return Estimate(plane.pixels, np.zeros_like(plane.pixels))
+        offset = pixels.mean(axis=(1, 2), keepdims=True)
+        picture = NoisyPicture(pixels - offset, plane.autocovariance)
+        # Every tile gets the same random numbers, so that tiles agree where they overlap.
+        estimate, rng = None, np.random.default_rng(seed)
+        for stage in stages:
+            estimate = stage.apply(self.model, picture, estimate, rng)
+        assert estimate is not None
+        return Estimate((estimate.mean + offset)[None, None], estimate.variance[None, None])
+
+
+def _setting(task: Denoise, key: str) -> Any:
+    value = describe(task)
+    for step in key.split("."):
+        items = dict(enumerate(value)) if isinstance(value, list) else value
+        value = (
+            items.get(int(step) if step.isdigit() else step) if isinstance(items, dict) else None
+        )
+    return value.get("name") if isinstance(value, dict) else value
+
+
+def _stand_in(emission: Emission, trained: Denoise) -> Emission | None:
+    """`emission`, bound, if it is of another family that can read the prior's parameters."""
+    draws = trained.learned.draws if trained.learned else ()
+    # One family's sufficient statistics mean nothing to another.
+    if emission.name == trained.emission.name or any(draw.counts is not None for draw in draws):
+        return None
+    rng = np.random.default_rng(0)
+    picture = NOMINAL_RANGE * rng.random((_MIN_TILE, _MIN_TILE))
+    values = trained.topology.observe(trained.features.forward(picture)).values
+    emission = emission.bind(values)
+    shapes = [
+        {name: np.shape(value) for name, value in family.initial_parameters(values, 2, rng).items()}
+        for family in (trained.emission.bind(values), emission)
+    ]
+    return emission if shapes[0] == shapes[1] else None
+
+
+@lru_cache(maxsize=4)
+def _trained(prior: Path, _version: object) -> Denoise:
+    """Unpacking a prior takes longer than denoising a small picture."""
+    task: Denoise = load_model(prior, "denoiser")[1]["task"]
+    return task
+
+
+def _version(file: Path) -> tuple[int, ...] | None:
+    try:
+        status = file.stat()
+    except OSError:  # `load_model` says why
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns

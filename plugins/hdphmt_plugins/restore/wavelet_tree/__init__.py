@@ -1,0 +1,1 @@
+"""The papers' denoiser: the posterior mean of a tree of wavelet coefficients."""

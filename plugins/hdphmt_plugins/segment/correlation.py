@@ -1,0 +1,216 @@
+"""Rows that are correlated within a state: how that is measured, and how they are then described.
+
+A hidden Markov model counts each row as fresh evidence, so it buys a state for every phase of a
+movement. The remedy is a power likelihood (Holmes and Walker 2017) that counts a row for about
+its share of an independent one, on features that tell how the rows move as well as where they are.
+"""
+
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
+
+import attrs
+import numpy as np
+
+from hdphmt_core import Array, storable
+from hdphmt_plugins.segment.rows import Rows, unbranched
+
+# Under this lag-1 autocorrelation, the evidence is overcounted by less than a third.
+MIN_CORRELATION = 0.15
+# The differences of a smooth movement are correlated by more than this. Those of noise are not.
+MIN_MOMENTUM = 0.4
+# A sinusoid has 1 - rho = omega^2 / 2, so a weight of sqrt(1 - rho) counts 4.4 rows in each cycle.
+MAX_MOVEMENT_WEIGHT = 0.35
+MAX_DRIFT_WEIGHT = 0.35
+MIN_WEIGHT = 0.01
+# Leaving a state costs the log of this, which half a cycle of a movement cannot repay.
+STICKINESS = {"drift": 100.0, "movement": 1e6, "waves": 1e3}
+# With more columns, their covariance tells waves apart; with many more, differences add little.
+MAX_WAVE_COLUMNS = 2
+MAX_DIFFERENCED_COLUMNS = 64
+# A wave repeats this often in the table or more, and its autocorrelation swings by this much.
+MIN_CYCLES = 12
+MIN_SWING = 0.3
+# The features of a window are worth one independent row in this many periods.
+PERIODS_PER_ROW = 1.5
+# A residual counts as at most this many deviations, or one glitch would hide the correlation.
+MAX_RESIDUAL = 4.0
+
+
+@storable("treatment")
+@attrs.frozen(eq=False)
+class Treatment:
+    """How correlated rows are taken: the `kind`, the `columns` whose residuals have the lag-1
+    autocorrelation `rho`, the power `weight` of the likelihood, and a wave's `period` in rows."""
+
+    kind: str = "independent"
+    columns: tuple[int, ...] = ()
+    rho: float = 0.0
+    weight: float = 1.0
+    period: int = 0
+
+    def described(self, rows: Rows) -> Rows:
+        """The rows with the features that states are told apart by. Further ones come last."""
+        if self.kind == "independent" or len(self.columns) > MAX_DIFFERENCED_COLUMNS:
+            return rows
+        order, bounds = unbranched(rows.forest)
+        width, each = rows.values.shape[1], 6 if self.kind == "waves" else 1
+        values = np.empty((len(rows), width + each * len(self.columns)))
+        values[:, :width] = rows.values
+        for number, column in enumerate(self.columns):
+            line = rows.values[order, column]
+            if self.kind == "waves":
+                pieces = (_window_features(line[a:b], self.period) for a, b in pairwise(bounds))
+                values[order, column], *features = np.hstack(list(pieces))
+            else:
+                features = [_differences(line, bounds, self.kind == "drift")]
+            for at, feature in enumerate(features, width + each * number):
+                values[order, at] = feature
+        censored = rows.censored
+        if censored is not None:
+            censored = np.pad(censored, ((0, 0), (0, values.shape[1] - width)))
+        return attrs.evolve(rows, values=values, censored=censored)
+
+    def __str__(self) -> str:
+        features = {
+            "independent": "Rows are taken as independent within a state",
+            "drift": "Rows drift within a state, so states are found from them and their changes",
+            "movement": "Rows move smoothly, so long regimes are found from them and their changes",
+            "waves": f"A wave repeats every {self.period} rows, so its shape gives the regimes",
+        }
+        return (
+            f"{features[self.kind]} (correlation = {self.kind!r}, tempering = {self.weight:.3g}; "
+            f"the residuals' lag-1 autocorrelation is {self.rho:.2f})."
+        )
+
+
+def residual_correlation(
+    rows: Rows, columns: Array, partitions: Iterable[tuple[Array, float]]
+) -> tuple[float, bool]:
+    """The lag-1 autocorrelation of the noise, and whether it matters.
+
+    Enough states can trace any curve and leave white residuals. So it is measured under that one
+    of the `partitions` (states, log evidence) which is best once its noise may be autoregressive.
+    """
+    later = _followers(rows)
+    if 2 * len(later) < len(rows) or len(later) < 2 * len(columns) + 8:
+        return 0.0, False
+    earlier, values, options = rows.forest.parent[later], rows.values[:, columns], []
+
+    def lagged(series: Array) -> Array:
+        now, before = series[later], series[earlier]
+        return np.asarray(2 * (now * before).sum(0) / ((now**2 + before**2).sum(0) + 1e-9))
+
+    for states, evidence in partitions:
+        residuals = _residuals(values, states)
+        variances, axes = np.linalg.eigh(residuals.T @ residuals)
+        each = lagged(residuals @ axes[:, variances > 1e-9 * variances.max()])
+        gains = -(len(later) * np.log1p(-(each**2)) + np.log(len(later))) / 2
+        gain = gains[gains > 0].sum()
+        options.append((evidence + gain, gain, lagged(residuals)))
+    _, gain, rho = max(options, key=lambda option: option[0])
+    # Less what chance gives, by three standard errors.
+    size = (rho**2).mean() - (1 + 8 / np.sqrt(len(rho))) / len(later)
+    return float(rho.mean()), bool(gain > 0 and size > MIN_CORRELATION**2)
+
+
+def treatments(rows: Rows, columns: Array, rho: float, kind: str) -> Iterator[Treatment]:
+    """The treatment of that `kind`. For "auto", those that suit the rows, in the order to try."""
+    order, bounds = unbranched(rows.forest)
+    lines, own = rows.values[order[: 2**17]][:, columns].T, tuple(columns.tolist())
+    if kind == "waves" or (kind == "auto" and len(own) <= MAX_WAVE_COLUMNS):
+        period, swing = _period(lines)
+        if kind == "waves" or (swing > MIN_SWING and len(rows) > 4 * period * (len(bounds) - 1)):
+            yield Treatment("waves", own, rho, 1 / (PERIODS_PER_ROW * period), period)
+    if kind == "auto":
+        kind = "movement" if _momentum(lines) > MIN_MOMENTUM else "drift"
+    if kind == "movement":
+        weight = np.clip(np.sqrt(1 - rho), MIN_WEIGHT, MAX_MOVEMENT_WEIGHT)
+        yield Treatment(kind, own, rho, float(weight))
+    elif kind == "drift":
+        # The effective sample size of a first-order autoregression's mean.
+        weight = np.clip((1 - rho) / (1 + rho), MIN_WEIGHT, MAX_DRIFT_WEIGHT)
+        yield Treatment(kind, own, rho, float(weight))
+
+
+def _followers(rows: Rows) -> Array:
+    """The rows that are their parents' only children."""
+    parent = rows.forest.parent
+    return np.flatnonzero((parent >= 0) & (np.bincount(parent + 1)[parent + 1] == 1))
+
+
+def _residuals(values: Array, states: Array) -> Array:
+    """In each state's own deviations, and 0 where a value is missing."""
+    residuals, seen = np.zeros(values.shape), ~np.isnan(values)
+    for column, present in enumerate(seen.T):
+        own, groups = values[present, column], states[present]
+        sizes = np.maximum(np.bincount(groups), 1)
+        own = own - (np.bincount(groups, own) / sizes)[groups]
+        deviations = np.sqrt(np.bincount(groups, own**2) / sizes)
+        residuals[present, column] = own / np.where(deviations > 0, deviations, 1)[groups]
+    return residuals.clip(-MAX_RESIDUAL, MAX_RESIDUAL)
+
+
+def _bridged(line: Array) -> Array:
+    """With straight lines across the gaps."""
+    seen = np.flatnonzero(~np.isnan(line))
+    return np.interp(np.arange(len(line)), seen, line[seen]) if len(seen) else np.zeros(len(line))
+
+
+def _differences(line: Array, bounds: Array, skip_jumps: bool) -> Array:
+    """Each row's change from the last, or at a line's start to the next. With `skip_jumps` it is
+    the smaller of the two, so that a jump between levels does not become a state."""
+    before = np.diff(line, prepend=np.nan)
+    before[bounds[:-1]] = np.nan
+    after = np.roll(before, -1)
+    use_next = np.isnan(before) | (skip_jumps & (np.abs(after) < np.abs(before)))
+    return np.where(use_next, after, before)
+
+
+def _momentum(lines: Array) -> float:
+    """The lag-1 autocorrelation of the differences, over the columns, with jumps clipped."""
+    found = []
+    for steps in np.diff(lines):
+        if (pairs := np.flatnonzero(~np.isnan(steps[1:] + steps[:-1]))).size:
+            limit = np.nanquantile(np.abs(steps), 0.9)
+            before, now = (steps[pairs + lag].clip(-limit, limit) for lag in (0, 1))
+            found.append(2 * (before @ now) / (before @ before + now @ now or 1))
+    return float(np.mean(found)) if found else 0.0
+
+
+def _period(lines: Array) -> tuple[int, float]:
+    """The lag of the autocorrelation's first high peak after it has turned negative, and the
+    swing up to that peak."""
+    from scipy.signal import fftconvolve  # a second to import, which other tasks must not pay
+
+    n_lags, total = max(4, lines.shape[1] // MIN_CYCLES), 0.0
+    for line in map(_bridged, lines):
+        centred = np.pad((line - line.mean()) / (line.std() or 1), (0, n_lags))
+        total += fftconvolve(centred, centred[::-1])[len(centred) - 1 :][:n_lags]
+    correlation = np.asarray(total) / lines.size
+    fall = int(np.argmax(correlation < 0))
+    rise = fall + int(np.argmax(correlation[fall:] > 0))
+    if not 0 < fall < rise:
+        return max(2, n_lags // 4), 0.0
+    peak = rise + int(correlation[rise : 3 * rise].argmax())
+    return peak, 2 * min(correlation[peak], -correlation[:peak].min())
+
+
+def _window_features(line: Array, period: int) -> Array:
+    """(7, n): over a Gaussian window of a period, the level, and the log energy and the asymmetry
+    of what is left of the wave and of its changes at two scales."""
+    from scipy.signal import fftconvolve
+
+    window = np.exp(-0.5 * (np.arange(-3 * period, 3 * period + 1) / period) ** 2)
+    cover = fftconvolve(np.ones(len(line)), window, "same")
+
+    def local(series: Array) -> Array:
+        return np.asarray(fftconvolve(series, window, "same") / cover)
+
+    whole, steps = _bridged(line), np.arange(len(line))
+    features = [local(whole)]
+    lags = 1, max(2, period // 8)
+    changes = (whole - whole[(steps - lag).clip(0)] for lag in lags)
+    for detail in whole - features[0], *changes:
+        energy = np.maximum(local(detail**2), 1e-9 * (whole.var() or 1))
+        features += [np.log(energy), local(detail * np.abs(detail)) / energy]
+    return np.where(np.isnan(line), np.nan, features)

@@ -1,1 +1,0 @@
-"""Mathematics that several families of plugins need. It imports only the core."""

@@ -1,1 +1,0 @@
-"""The denoising task, and the driver that takes a stack through it."""

@@ -1,1 +1,0 @@
-"""The papers' generative model of pictures."""

@@ -1,0 +1,123 @@
+"""`ImageModel`, and the commands `train image-model` and `score`."""
+
+import csv
+import io
+
+import numpy as np
+import pytest
+import pywt
+import tifffile
+from click.testing import CliRunner
+from PIL import Image
+from skimage import data
+from sklearn.base import clone
+from sklearn.metrics import roc_auc_score
+
+import hdphmt
+from hdphmt.cli import main
+from hdphmt_plugins.categorize import windows
+
+QUICK = {"sampler.max_states": 8, "sampler.sweeps": 8}
+BRICK = data.brick()
+
+
+@pytest.fixture(scope="module")
+def model():
+    return hdphmt.ImageModel(settings=QUICK).fit([BRICK[:256, :192]])
+
+
+def test_the_map_finds_a_patch_of_equal_mean_and_contrast(model):
+    picture, patch = BRICK[256:397, 300:449].astype(float), data.gravel()[:32, :32]
+    pasted = np.zeros(picture.shape, bool)
+    pasted[50:82, 70:102] = True
+    picture[pasted] = (
+        (patch - patch.mean()) / patch.std()
+    ).ravel() * picture.std() + picture.mean()
+    assert roc_auc_score(pasted.ravel(), -model.score_map(picture).ravel()) > 0.95
+
+
+def test_a_blank_region_is_unlike_the_training_set_though_it_is_likely(model):
+    picture = BRICK[256:384, 300:428].copy()
+    before = model.score(picture)
+    picture[40:90, 40:90] = picture.mean()
+    assert model.score(picture) > before
+    assert model.score_map(picture)[55:75, 55:75].max() < np.median(model.score_map(picture))
+
+
+def test_tiles_leave_no_seam(model, monkeypatch):
+    picture = BRICK[:150, :140]
+    whole = model.score_map(picture)
+    monkeypatch.setattr(windows, "TILE", 128)
+    np.testing.assert_allclose(model.score_map(picture), whole, atol=0.02)
+
+
+def test_the_tree_explains_new_pictures_better_than_the_bag():
+    seen, unseen = pywt.data.ascent()[:256, :256], pywt.data.camera()[100:356, 100:356]
+    tree, bag = (
+        hdphmt.ImageModel(settings=QUICK | {"topology": name}).fit([seen]).score([unseen])
+        for name in ("quadtree", "bag")
+    )
+    assert tree > bag + 0.1
+
+
+def test_units_do_not_matter_and_any_size_is_taken(model):
+    picture = BRICK[:45, :70]
+    assert model.score([picture / 255 - 3]) == pytest.approx(model.score([picture]), abs=1e-4)
+    assert [level.shape for level in model.state_maps(picture)][::3] == [(3, 5), (24, 40)]
+    for odd in picture[:1, :1], picture[:1], np.dstack([picture, picture, 0 * picture]):
+        scores = model.score_map(odd)
+        assert scores.shape == odd.shape[:2]
+        assert np.isfinite(scores).all()
+
+
+def test_a_sample_has_the_training_pictures_units_and_grain(model):
+    sample, seen = model.sample((200, 150), random_state=1), BRICK[:256, :192].astype(float)
+    assert np.array_equal(sample, model.sample((200, 150), random_state=1))
+    assert sample.mean() == pytest.approx(seen.mean(), rel=0.1)
+    assert sample.std() == pytest.approx(seen.std(), rel=0.25)
+    assert np.diff(sample, axis=1).std() > 1.3 * np.diff(sample, axis=0).std()
+
+
+def test_it_is_saved_whole_and_cloned_unfitted(model, tmp_path):
+    model.save(tmp_path / "model.npz")
+    copy, picture = hdphmt.load(tmp_path / "model.npz"), BRICK[:64, :64]
+    assert np.array_equal(copy.score_map(picture), model.score_map(picture))
+    assert copy.get_params() == model.get_params()
+    with pytest.raises(hdphmt.Error, match="not been fitted"):
+        clone(model).score([picture])
+
+
+def test_bad_input_is_named(model):
+    words = {"features": {"name": "dense-sift", "size": 32, "grid": 8, "levels": 2, "words": 5}}
+    of_words = hdphmt.ImageModel(settings=QUICK | words | {"emission": "multinomial"})
+    assert of_words.fit([BRICK[:64, :64]]).score_map(BRICK[:50, :30]).shape == (50, 30)
+    for call, message in [
+        (lambda: of_words.sample((32, 32)), "InvertibleTransform"),
+        (lambda: model.sample((0, 5)), "whole pixels"),
+        (lambda: model.score([]), "no pictures"),
+        (lambda: clone(model).fit([np.ones((32, 32))]), "constant"),
+    ]:
+        with pytest.raises(hdphmt.Error, match=message):
+            call()
+
+
+def test_the_commands_train_and_score_and_replace_no_input(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "in").mkdir()
+    Image.fromarray(BRICK[:96, :96]).save("in/a.tif")
+    Image.fromarray(data.grass()[:40, :50]).save("b.png")
+
+    def run(words):
+        return CliRunner().invoke(main, words.split(), catch_exceptions=False)
+
+    assert run("train image-model in -o m.npz --set sampler.sweeps=3").exit_code == 0
+    scored = run("score m.npz in b.png gone.png --maps maps")
+    like, unlike = csv.DictReader(io.StringIO(scored.stdout))
+    assert float(like["log_likelihood"]) == pytest.approx(
+        hdphmt.load("m.npz").score("in/a.tif"), 1e-4
+    )
+    assert float(unlike["lowest"]) < float(like["lowest"])
+    assert tifffile.imread("maps/b.tif").shape == (40, 50)
+    assert scored.exit_code == 1
+    assert "gone.png" in scored.stderr
+    assert "is an input" in run("score m.npz in --maps in --overwrite").stderr

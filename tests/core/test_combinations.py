@@ -1,0 +1,91 @@
+"""Built-in parts work together, or a config that joins them is refused by name when it loads."""
+
+from itertools import product
+
+import numpy as np
+import pytest
+import pywt.data
+
+import hdphmt
+from hdphmt._presets import load_task
+from hdphmt_core import ConfigError
+from hdphmt_core.runtime.registry import registry
+
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
+
+CLEAN = pywt.data.camera()[100:164, 200:264].astype(float)
+NOISY = CLEAN + 25 * np.random.default_rng(0).standard_normal(CLEAN.shape)
+SMALL = {"max_states": 16, "sweeps": 2, "burn_in": 1, "draws": 1}
+
+
+def built_in(kind):
+    entries = registry().entries.items()
+    return [
+        name for (own, name), entry in entries if own == kind and entry.distribution == "hdphmt"
+    ]
+
+
+def swaps(*kinds):
+    choices = product(*map(built_in, kinds))
+    return [pytest.param(dict(zip(kinds, c, strict=True)), id="+".join(c)) for c in choices]
+
+
+def settings_or_refusal(task, preset, parts, **others):
+    """The settings, or None if they are refused in words that name one of the parts."""
+    settings = parts | {f"sampler.{key}": value for key, value in SMALL.items()} | others
+    try:
+        load_task(task, preset, settings)
+    except ConfigError as error:
+        assert any(repr(name) in str(error) for name in parts.values()), error
+        return None
+    return settings
+
+
+@pytest.mark.parametrize("preset", ["fast", "haar"])
+@pytest.mark.parametrize(
+    "parts", swaps("emission") + swaps("features") + swaps("topology", "sampler")
+)
+def test_a_denoiser_trains_and_denoises(preset, parts):
+    others = {"stages.0.shifts": 2}
+    if "features" in parts and preset == "haar":
+        others["emission.degrees_of_freedom"] = 70  # the preset's suits three coefficients
+    if settings := settings_or_refusal("denoise", preset, parts, **others):
+        denoiser = hdphmt.Denoiser(preset, settings=settings).fit([CLEAN, CLEAN.T])
+        assert np.std(denoiser.restore(NOISY, 25).mean - CLEAN) < 22
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"topology.transitions": "tied"},
+        {"topology.transitions": "direction"},
+        {"topology.root_grid": [2, 3]},
+        {"topology": "bag"},
+        {"sampler": {"name": "blocked", "split_merge": 2, "stickiness": 5}},
+    ],
+    ids=str,
+)
+def test_a_patch_tree_is_tuned_under_other_settings(settings):
+    small = {"sampler.max_states": 16, "sampler.sweeps": 2, "stages.0.tuning_steps": 2}
+    try:
+        denoiser = hdphmt.Denoiser("fast", settings=settings | small)
+    except ConfigError as error:
+        assert "root_grid" in str(error) or "split_merge" in str(error)
+    else:
+        assert np.std(denoiser.fit([CLEAN, CLEAN.T]).restore(NOISY, 25).mean - CLEAN) < 22
+
+
+@pytest.mark.parametrize(
+    "parts", swaps("emission", "features") + swaps("topology", "sampler", "head")
+)
+def test_a_categorizer_fits_and_predicts(parts):
+    if settings := settings_or_refusal("categorize", "steerable-hmt", parts, max_nodes=2000):
+        pictures = [np.stack([p, p.T, p[::-1]], axis=-1) for p in (CLEAN, NOISY)] * 2
+        model = hdphmt.Categorizer("steerable-hmt", settings=settings).fit(pictures, [0, 1, 0, 1])
+        assert np.isfinite(model.predict_proba(pictures[:1])).all()
+
+
+@pytest.mark.parametrize("parts", swaps("emission", "features") + swaps("topology", "sampler"))
+def test_an_image_model_fits_and_scores(parts):
+    if settings := settings_or_refusal("image-model", "default", parts, max_nodes=2000):
+        assert np.isfinite(hdphmt.ImageModel(settings=settings).fit([CLEAN]).score([NOISY]))
