@@ -20,8 +20,8 @@ from PIL import Image
 import hdphmt
 from hdphmt._metrics import psnr
 from hdphmt_core import Array, Transitions
-from hdphmt_plugins.restore.patch_tree.calibration import HALF_WIDTH
 from hdphmt_plugins.restore.patch_tree.stage import PatchTree
+from hdphmt_plugins.restore.patch_tree.tuning import HALF_WIDTH
 
 # bm3d's PSNR on each noisy array that `pairs` makes, by "set/sigma". It takes 20 s a picture.
 BM3D_CACHE = Path(__file__).with_name("bm3d_psnr.json")

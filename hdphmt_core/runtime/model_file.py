@@ -110,8 +110,11 @@ def _encode(value: Any, arrays: dict[str, Array]) -> Any:
     node = _tag(value)
     for key, field in _stored_fields(type(value)).items():
         is_setting = isinstance(value, Part) and "fitted" not in field.metadata
-        section = node.setdefault("settings" if is_setting else "learned", {})
-        section[key] = _encode(getattr(value, field.name), arrays)
+        item = getattr(value, field.name)
+        if is_setting or item is not None or field.default is not None:
+            node.setdefault("settings" if is_setting else "learned", {})[key] = _encode(
+                item, arrays
+            )
     return node
 
 

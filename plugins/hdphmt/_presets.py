@@ -11,6 +11,7 @@ from hdphmt_core.runtime.config import override, read_toml
 SHIPPED = Path(__file__).parent / "presets"
 # Keys of an experiment that say nothing about how its task is composed.
 EXPERIMENT_KEYS = ("data", "grid")
+_REMOVED_STAGES = ("faint-spots",)
 Preset = str | os.PathLike[str]
 
 
@@ -68,6 +69,12 @@ def build_task(table: Mapping[str, Any], folder: Path = Path()) -> Task:
     settings = dict(table)
     if settings.get("prior") == "":  # TOML has no null with which to drop an inherited prior
         del settings["prior"]
+    for key, value in _leaves(settings):
+        if key.startswith(("stages.", "passes.")) and str(value) in _REMOVED_STAGES:
+            raise ConfigError(
+                f"{value!r} no longer exists. Take it out of {key.partition('.')[0]}: the last "
+                "step, which is on unless you write last_step = false, does its work."
+            )
     return build(Task, {"name": settings.pop("task", None), **settings}, folder)
 
 

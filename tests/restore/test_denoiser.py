@@ -228,7 +228,7 @@ def test_the_half_size_pass_runs_only_if_the_preset_names_it():
     noisy = np.random.default_rng(0).poisson(np.outer(np.hanning(64), np.hanning(64)) * 20 + 1)
     results = [
         hdphmt.denoise(noisy, noise=PoissonGaussianNoise(gain=1), preset="fast", settings=settings)
-        for settings in ({}, {"passes": ["half-size", "faint-spots"]}, {"passes": ["faint-spots"]})
+        for settings in ({}, {"passes": ["half-size"]}, {"passes": []})
     ]
     np.testing.assert_array_equal(results[0], results[1])
     assert not np.allclose(results[0], results[2])

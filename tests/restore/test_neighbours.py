@@ -9,7 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy import ndimage
 
 import hdphmt
-from hdphmt_plugins.restore.neighbours.kernels import match_across_planes
+from hdphmt_plugins.restore.groups.kernels import match_across_planes
 from hdphmt_reference import stacks as reference
 from quick_denoiser import with_noise
 

@@ -13,7 +13,7 @@ from scipy import ndimage
 
 import hdphmt
 from hdphmt import noise as models
-from hdphmt_plugins.restore.missing import filled
+from hdphmt_plugins.restore.filling import filled
 
 PHOTO = pywt.data.camera()[60:252, 130:322].astype(float)
 FAST = hdphmt.Denoiser("fast")

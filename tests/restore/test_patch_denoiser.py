@@ -8,7 +8,7 @@ from skimage import data
 
 import hdphmt
 from hdphmt._metrics import psnr
-from hdphmt_plugins.restore.contrast import contrast_range
+from hdphmt_plugins.restore.measure import contrast_range
 
 CLEAN = pywt.data.camera()[80:240, 160:320].astype(float)
 

@@ -49,7 +49,7 @@ def test_transitions_are_the_same_in_a_mirror(trained):
         "covariances",
         "evidence_covariances",
         "temperatures",
-        "log_distrust",
+        "log_variance_scales",
         "fusion",
         "root",
         "child",

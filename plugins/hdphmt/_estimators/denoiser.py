@@ -19,8 +19,8 @@ from hdphmt_core import Array, InputError, NoiseModel, Operator, resolve, save_m
 from hdphmt_core.interfaces.part import setting_fields
 from hdphmt_core.runtime.context import runtime
 from hdphmt_plugins.restore.driver import Restoration
+from hdphmt_plugins.restore.filling import filled
 from hdphmt_plugins.restore.inversion import Inversion, data_shape
-from hdphmt_plugins.restore.missing import filled
 from hdphmt_plugins.restore.stack import Stack
 from hdphmt_plugins.restore.task import Denoise
 

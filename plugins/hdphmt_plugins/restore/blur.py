@@ -1,10 +1,23 @@
-"""A Gaussian blur in float32. It is six times as fast as SciPy's, and the stages need dozens."""
+"""Filters of whole planes: the DCT, and a Gaussian blur that is six times as fast as SciPy's."""
 
 import numpy as np
 
 from hdphmt_core import Array, compiled
 
 _TRUNCATION = 3.0  # widths
+
+
+def dct(planes: Array) -> Array:
+    from scipy import fft
+
+    return np.asarray(fft.dctn(planes, axes=(-2, -1), norm="ortho"))
+
+
+def inverse_dct(coefficients: Array, sides: tuple[int, ...] | None = None) -> Array:
+    """With `sides`, the highest frequencies are dropped, or added as zeros."""
+    from scipy import fft
+
+    return np.asarray(fft.idctn(coefficients, s=sides, axes=(-2, -1), norm="ortho"))
 
 
 def blur(planes: Array, width: float) -> Array:

@@ -7,7 +7,7 @@ removed part are no more alike than in the noise.
 
 import numpy as np
 
-from hdphmt_core import Array, Estimate
+from hdphmt_core import Array, Estimate, NoisyBlock
 
 _CELL = 16
 _MIN_CELLS = 12
@@ -28,8 +28,13 @@ class ResidualCheck:
         self._cells: list[Array] = []
         self._step = 1 + expected_values // (_CELL**2 * _MAX_CELLS)
 
-    def add(self, pixels: Array, found: Estimate, holes: Array, lags: Array) -> None:
-        """Of one channel of a stabilised plane (H, W), whose noise has autocovariance `lags`."""
+    def add(self, block: NoisyBlock, found: Estimate) -> None:
+        holes = np.zeros(block.pixels.shape, bool) if block.holes is None else block.holes
+        for at in np.ndindex(block.pixels.shape[:3]):
+            own = Estimate(found.mean[at], found.variance[at])
+            self._add(block.pixels[at], own, holes[at], block.autocovariance[at[2], at[2]])
+
+    def _add(self, pixels: Array, found: Estimate, holes: Array, lags: Array) -> None:
         lags = np.pad(lags, 1)
         row, column = np.array(lags.shape) // 2
         noise = lags[row, column]

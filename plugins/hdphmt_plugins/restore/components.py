@@ -1,6 +1,7 @@
 """Turn a picture's channels into components whose noise, and whose detail, are uncorrelated."""
 
 from collections.abc import Callable
+from weakref import WeakKeyDictionary
 
 import attrs
 import numpy as np
@@ -67,6 +68,10 @@ class Components:
         return Estimate(mixed(synthesis, means) + self.offset, variance)
 
 
+# Each stage is given the same picture, and only the first analyses it.
+_ANALYSED: WeakKeyDictionary[NoisyPicture, list[tuple[Components, Array]]] = WeakKeyDictionary()
+
+
 def mixed(matrix: Array, planes: Array) -> Array:
     """`matrix` (C, C) times `planes` (C, H, W), in their own precision."""
     if len(matrix) == 1:
@@ -75,18 +80,27 @@ def mixed(matrix: Array, planes: Array) -> Array:
 
 
 def by_related_channels(
-    picture: NoisyPicture, denoise: Callable[[NoisyPicture, Array | slice], Estimate]
+    picture: NoisyPicture, denoise: Callable[[Components, Array], Estimate]
 ) -> Estimate:
     """Apply `denoise` to each set of channels that show one scene, with the channels' numbers."""
-    sets = related_channels(picture)
-    if len(sets) == 1:
-        return denoise(picture, slice(None))
+    if picture not in _ANALYSED:
+        _ANALYSED[picture] = [
+            (Components.from_picture(_of_channels(picture, chosen)), chosen)
+            for chosen in related_channels(picture)
+        ]
+    if len(sets := _ANALYSED[picture]) == 1:
+        return denoise(*sets[0])
     mean, variance = np.empty((2, *picture.pixels.shape))
-    for chosen in sets:
-        part = NoisyPicture(picture.pixels[chosen], picture.autocovariance[np.ix_(chosen, chosen)])
-        found = denoise(part, chosen)
+    for parts, chosen in sets:
+        found = denoise(parts, chosen)
         mean[chosen], variance[chosen] = found.mean, found.variance
     return Estimate(mean, variance)
+
+
+def _of_channels(picture: NoisyPicture, chosen: Array) -> NoisyPicture:
+    if len(chosen) == len(picture.pixels):
+        return picture
+    return NoisyPicture(picture.pixels[chosen], picture.autocovariance[np.ix_(chosen, chosen)])
 
 
 def related_channels(picture: NoisyPicture) -> list[Array]:
@@ -106,9 +120,14 @@ def zero_lag(autocovariance: Array) -> Array:
     return autocovariance[..., autocovariance.shape[-2] // 2, autocovariance.shape[-1] // 2]
 
 
+def channel_variances(autocovariance: Array) -> Array:
+    """(C,), from (C, C, h, w)."""
+    return np.diag(zero_lag(autocovariance))
+
+
 def _analysis(pixels: Array, autocovariance: Array) -> Array:
     """The principal axes of the detail, once each channel is in units of its noise."""
-    variances = np.diag(zero_lag(autocovariance))
+    variances = channel_variances(autocovariance)
     if variances.max() <= 0:
         return np.eye(len(pixels))
     if len(pixels) == len(CAMERA_AXES) and _is_shared(autocovariance):

@@ -1,19 +1,21 @@
 """The one way through the denoiser, for an array, a file and an experiment alike.
 
-stack -> noise estimate -> blocks (windows x tiles) -> stabilise -> stages -> undo -> planes
+`Restoration.restore_window` shows it from top to bottom.
 """
 
 import math
-from collections.abc import Iterable, Iterator
-from typing import Any, Self
+from collections.abc import Callable, Iterable, Iterator
+from typing import Self
 
 import attrs
 import numpy as np
 
 from hdphmt_core import Array, Estimate, NoiseModel, parallel_map, progress
 from hdphmt_plugins.restore.blocks import Place, Span, Window, tiles, windows
+from hdphmt_plugins.restore.filling import filled
+from hdphmt_plugins.restore.holes import holes_in
 from hdphmt_plugins.restore.measure import Measurement, has_equal_channels, measure
-from hdphmt_plugins.restore.missing import holes_in
+from hdphmt_plugins.restore.stabilised import Stabilised
 from hdphmt_plugins.restore.stack import Stack, float_type, with_nan
 from hdphmt_plugins.restore.task import Denoise
 
@@ -90,7 +92,9 @@ class Restoration:
         """Each plane with its number, window by window, holding only a few windows at a time."""
         every = list(self.windows())
 
-        def restore(loaded: tuple[Window, Array, Array | None]) -> list[RestoredPlane]:
+        def restore(
+            loaded: tuple[Window, Array, Array | None, Array | None],
+        ) -> list[RestoredPlane]:
             return self.restore_window(*loaded, with_std=with_std)
 
         loaded = ((window, *self.read_window(window)) for window in every)
@@ -113,66 +117,83 @@ class Restoration:
                 output[number] = part
         return [output.reshape(stack.shape + output.shape[1:]) for output in outputs]
 
-    def read_window(self, window: Window) -> tuple[Array, Array | None]:
-        """Its pixels (T, Z, C, H, W) as they are stored, and its mask if the stack has one."""
+    def windows(self) -> Iterator[Window]:
+        return windows(self.stack, self.axes)
+
+    def read_window(self, window: Window) -> tuple[Array, Array | None, Array | None]:
+        """Its pixels (T, Z, C, H, W) as they are stored, and its mask and deviations, if any."""
         stack, numbers = self.stack, window.numbers.ravel().tolist()
 
-        def stacked(planes: list[Array]) -> Array:
+        def stacked(read: Callable[[int], Array]) -> Array:
+            planes = [np.broadcast_to(read(number), stack.plane_shape) for number in numbers]
             whole = np.stack(planes) if planes[1:] else planes[0]  # a large picture is not copied
             return whole.reshape(window.numbers.shape + stack.plane_shape)
 
-        pixels = stacked([stack.read(number) for number in numbers])
-        if stack.mask is None:
-            return pixels, None
-        return pixels, stacked([np.broadcast_to(stack.mask(n), stack.plane_shape) for n in numbers])
+        mask, deviations = (stacked(one) if one else None for one in (stack.mask, stack.deviation))
+        return stacked(stack.read), mask, deviations
 
     def restore_window(
-        self, window: Window, pixels: Array, mask: Array | None, *, with_std: bool
+        self,
+        window: Window,
+        pixels: Array,
+        mask: Array | None,
+        deviations: Array | None,
+        *,
+        with_std: bool,
     ) -> list[RestoredPlane]:
         """The window's planes, in C order. It reads nothing, so any thread or worker can run it."""
         data = with_nan(pixels, mask)
         holes, kept = self._holes(data)
-        sides = self.result_sides
-        kept = _resampled(kept, sides)
-        mean = np.zeros(kept.shape, float_type(data.dtype))
-        variance = np.zeros_like(mean) if with_std else None
-        # Keeps variances within float32 in any units.
-        unit = self.measured.noise.sigma or self.measured.data_range or 1.0
 
-        def restore(tile: tuple[Span, Span]) -> tuple[tuple[Any, ...], Array, Array]:
-            rows, columns = tile
-            box = np.s_[..., rows.extent, columns.extent]
-            place = Place(window.numbers, rows.extent, columns.extent)
-            found = self._restore_block(data[box], holes[box], place)
-            weights = _resampled(np.outer(rows.weights, columns.weights), found.mean.shape[3:])
-            top = rows.extent.start * sides[0] // data.shape[3]
-            left = columns.extent.start * sides[1] // data.shape[4]
-            box = np.s_[..., top : top + weights.shape[0], left : left + weights.shape[1]]
-            weighted = np.multiply(found.variance, weights / unit**2, out=np.empty_like(mean[box]))
-            weighted[kept[box]] = 0
-            return box, found.mean * weights, weighted
+        def restore(tile: tuple[Span, Span]) -> Estimate:
+            rows, columns = (span.extent for span in tile)
+            box = np.s_[..., rows, columns]
+            place = Place(window.numbers, rows, columns, deviations)
+            if not self.measured.is_grey:
+                return self._restore_block(data[box], holes[box], place)
+            # Once for all channels, or for each where they differ after all, as in a scale bar.
+            count = 1 if has_equal_channels(np.moveaxis(data[box], 2, 0)) else data.shape[2]
+            channels = (np.s_[:, :, c : c + 1, rows, columns] for c in range(count))
+            found = [self._restore_block(data[one], holes[one], place) for one in channels]
+            return Estimate(*np.concatenate([(one.mean, one.variance) for one in found], axis=3))
 
-        total, every = 0.0, self._tiles(data.shape)
+        every = self._tiles(data.shape)
         at_once = _TILES_AT_ONCE if window.numbers.size == 1 else 1
-        parts: Iterable[Any] = parallel_map(restore, every, at_once=at_once)
-        for box, part, weighted in progress(parts, "tiles", len(every)) if every[1:] else parts:
-            mean[box] += part
-            total += weighted.sum(dtype=float) * unit**2
-            if variance is not None:
-                variance[box] += weighted
-        np.copyto(mean, _resampled(pixels, sides), where=kept)
-        if variance is not None:
-            np.sqrt(variance, out=variance)
-            variance *= unit
-            variance[kept & _resampled(~np.isfinite(data), sides)] = np.nan
-        error = total / max(kept.size - int(np.count_nonzero(kept)), 1)
+        found: Iterable[Estimate] = parallel_map(restore, every, at_once=at_once)
+        found = progress(found, "tiles", len(every)) if every[1:] else found
+        errors: list[float] = []
+        found = (errors.append(one.variance.mean()) or one for one in found)  # type: ignore[func-returns-value]
+        mean, std = self._joined(every, found, data, with_std)
+        kept = _resampled(kept, self.result_sides)
+        np.copyto(mean, _resampled(pixels, self.result_sides), where=kept)
+        if std is not None:
+            std[kept] = np.where(np.isfinite(_resampled(data, self.result_sides)[kept]), 0, np.nan)
         return [
-            RestoredPlane(mean[plane], None if variance is None else variance[plane], error)
+            RestoredPlane(mean[plane], None if std is None else std[plane], float(np.mean(errors)))
             for plane in np.ndindex(data.shape[:2])
         ]
 
-    def windows(self) -> Iterator[Window]:
-        return windows(self.stack, self.axes)
+    def _joined(
+        self, every: list[tuple[Span, Span]], found: Iterable[Estimate], data: Array, with_std: bool
+    ) -> tuple[Array, Array | None]:
+        """The tiles' means and deviations, faded into each other."""
+        sides = self.result_sides
+        mean = np.zeros(data.shape[:3] + sides, float_type(data.dtype))
+        variance = np.zeros_like(mean) if with_std else None
+        # Keeps variances within float32 in any units.
+        unit = self.measured.noise.sigma or self.measured.data_range or 1.0
+        for (rows, columns), tile in zip(every, found, strict=True):
+            weights = _resampled(np.outer(rows.weights, columns.weights), tile.mean.shape[3:])
+            top = rows.extent.start * sides[0] // data.shape[3]
+            left = columns.extent.start * sides[1] // data.shape[4]
+            box = np.s_[..., top : top + weights.shape[0], left : left + weights.shape[1]]
+            mean[box] += tile.mean * weights
+            if variance is not None:
+                variance[box] += tile.variance * (weights / unit**2)
+        if variance is not None:
+            np.sqrt(variance, out=variance)
+            variance *= unit
+        return mean, variance
 
     def _tiles(self, shape: tuple[int, ...]) -> list[tuple[Span, Span]]:
         return tiles(shape, self.task.tile)
@@ -185,28 +206,15 @@ class Restoration:
         return holes, holes
 
     def _restore_block(self, pixels: Array, holes: Array, place: Place) -> Estimate:
-        if self.measured.is_grey and pixels.shape[2] > 1:
-            return self._restore_grey(pixels, holes, place)
-        return self._restore_colours(pixels, holes, place)
-
-    def _restore_colours(self, pixels: Array, holes: Array, place: Place) -> Estimate:
-        stabilised = self.measured.stabilised(pixels, holes, place)
-        block, data_range = stabilised.block, self.measured.data_range
-        has_work = block.pixels.size and data_range
-        return stabilised.undo(
-            self.task.restore(block, data_range, self.seed) if has_work else None
-        )
-
-    def _restore_grey(self, pixels: Array, holes: Array, place: Place) -> Estimate:
-        """Once for all channels, or for each where they differ after all, as in a scale bar."""
-        count = 1 if has_equal_channels(np.moveaxis(pixels, 2, 0)) else pixels.shape[2]
-        found = [
-            self._restore_block(pixels[:, :, [c]], holes[:, :, [c]], place) for c in range(count)
-        ]
-        return Estimate(
-            np.concatenate([one.mean for one in found], axis=2),
-            np.concatenate([one.variance for one in found], axis=2),
-        )
+        measured = self.measured
+        data = np.where(holes, np.float64("nan"), pixels)
+        stabilised = Stabilised(data, measured.noise, place, measured.hot_pixels)
+        block = stabilised.block
+        if not (block.pixels.size and measured.data_range):
+            return Estimate(filled(data, holes), np.zeros(data.shape))
+        found = self.task.restore(block, measured.data_range, self.seed)
+        measured.check.add(block, found)
+        return stabilised.undo(found)
 
 
 def _resampled(planes: Array, sides: tuple[int, ...]) -> Array:

@@ -1,22 +1,17 @@
 """The driver's way for a stack that went through an operator, as a blur or a mask."""
 
-import math
 from collections.abc import Iterator
-from itertools import pairwise
 from typing import Self
 
 import attrs
 import numpy as np
 
-from hdphmt_core import Array, Estimate, InputError, Operator, PluginError, Stage, resolve
-from hdphmt_plugins.restore.blocks import Place, Span, Window, tiles
+from hdphmt_core import Array, Estimate, InputError, Operator, PluginError
+from hdphmt_plugins.restore.blocks import Place, Span, Window, tiles, volumes
 from hdphmt_plugins.restore.driver import Restoration
-from hdphmt_plugins.restore.observed import observed
-from hdphmt_plugins.restore.outliers import outliers_in
+from hdphmt_plugins.restore.holes import outliers_in
+from hdphmt_plugins.restore.stabilised import weighted
 from hdphmt_plugins.restore.stack import Stack
-
-# A volume is cut along Z only if it has more values than this, and no finer than this many planes.
-_VOLUME_VALUES, _MIN_DEPTH = 2**26, 32
 
 
 @attrs.frozen(eq=False, kw_only=True)
@@ -29,11 +24,9 @@ class Inversion(Restoration):
 
     @classmethod
     def of(cls, plain: Restoration, operator: Operator) -> Self:
-        """With the preset's solver as its outermost pass, or else the built-in one."""
-        stack, passes = plain.stack, plain.task.passes
-        others, solver = passes, resolve(Stage, "splitting")
+        stack = plain.stack
         return cls(
-            task=attrs.evolve(plain.task, passes=(*others, solver)),
+            task=plain.task,
             stack=stack,
             # What is said when no noise is found, that nothing was done, does not hold here.
             measured=attrs.evolve(plain.measured, asked=None),
@@ -57,29 +50,18 @@ class Inversion(Restoration):
 
     def windows(self) -> Iterator[Window]:
         if self.depth_axis is None:
-            yield from super().windows()
-            return
-        stack, reach = self.stack, self.operator.reach
-        depth = stack.shape[self.depth_axis]
-        numbers = np.moveaxis(np.arange(stack.count).reshape(stack.shape), self.depth_axis, -1)
-        room = max(_VOLUME_VALUES // math.prod(stack.plane_shape), _MIN_DEPTH)
-        for volume in numbers.reshape(-1, depth):
-            for span in _depth_spans(depth, room, depth if reach is None else reach[0]):
-                yield Window(volume[None, span.extent], span.weights[None])
+            return super().windows()
+        reach = self.operator.reach or (self.stack.count,)
+        return volumes(self.stack, self.depth_axis, reach[0])
 
     def _tiles(self, shape: tuple[int, ...]) -> list[tuple[Span, Span]]:
         if self.operator.reach is None:
             return tiles(shape, max(shape))
-        *_, down, across = self.operator.reach
-        if self.task.tile is None and max(shape[3:]) <= 8 * max(down, across):
+        reach = self.operator.reach[-2:]
+        if self.task.tile is None and max(shape[3:]) <= 8 * max(reach):
             return tiles(shape, max(shape))  # tiles would be mostly overlap
-        # A tile takes the room of its result.
-        scale = self.sides[0] // shape[3]
-        every = tiles((shape[0] * scale**2, *shape[1:]), self.task.tile)
-        return [
-            (_widened(rows, down, shape[3]), _widened(columns, across, shape[4]))
-            for rows, columns in every
-        ]
+        scale = self.sides[0] // shape[3]  # a tile takes the room of its result
+        return tiles((shape[0] * scale**2, *shape[1:]), self.task.tile, reach)
 
     def _holes(self, data: Array) -> tuple[Array, Array]:
         holes, _ = super()._holes(data)
@@ -107,11 +89,11 @@ class Inversion(Restoration):
         seen = self.operator.for_tile(rows, columns).forward(probe)
         return bool(((seen == probe) | (seen == 0)).all())
 
-    def _restore_colours(self, pixels: Array, holes: Array, place: Place) -> Estimate:
+    def _restore_block(self, pixels: Array, holes: Array, place: Place) -> Estimate:
         operator = self.operator
         if operator.reach is not None:
             operator = operator.for_tile(place.rows, place.columns)
-        block = observed(pixels, holes, self.measured.noise, place, operator)
+        block = weighted(pixels, holes, self.measured.noise, place, operator)
         # A flat picture has no contrast to scale by, and any scale gives the same for it.
         data_range = self.measured.data_range or float(np.abs(block.pixels).max()) or 1.0
         empty = holes.all(axis=(3, 4) if operator.ndim == 2 else (1, 3, 4), keepdims=True)
@@ -160,25 +142,3 @@ def _result_sides(operator: Operator, shape: tuple[int, ...]) -> tuple[int, int]
     if framed[:-2] != probed[:-2]:
         raise PluginError(f"the operator {operator.name!r} must keep the number of planes.")
     return framed[-2] * shape[-2] // probed[-2], framed[-1] * shape[-1] // probed[-1]
-
-
-def _widened(span: Span, reach: int, length: int) -> Span:
-    """A tile also reads the data that its own pixels spread to."""
-    before, after = min(reach, span.extent.start), min(reach, length - span.extent.stop)
-    extent = slice(span.extent.start - before, span.extent.stop + after)
-    return Span(extent, np.pad(span.weights, (before, after)))
-
-
-def _depth_spans(depth: int, room: int, reach: int) -> list[Span]:
-    """Runs of planes that fade into each other over four, and read `reach` past that."""
-    count = max(round(depth / max(room, 4 * reach)), 1)
-    bounds, spans = np.linspace(0, depth, count + 1).round().astype(int).tolist(), []
-    for start, stop in pairwise(bounds):
-        extent = slice(max(start - 2, 0), min(stop + 2, depth))
-        places = np.arange(extent.start, extent.stop) + 0.5
-        rising = np.clip(0.5 + (places - start) / 4, 0, 1) if start else 1.0
-        falling = np.clip(0.5 + (stop - places) / 4, 0, 1) if stop < depth else 1.0
-        spans.append(
-            _widened(Span(extent, np.ones(len(places)) * rising * falling), reach + 2, depth)
-        )
-    return spans

@@ -1,6 +1,8 @@
 """Second opinions from the picture at other sizes, where a patch spans more or less of the scene.
 
-Sizes change by dropping or adding DCT coefficients, which keeps white noise white.
+Priors are learned on sharp photographs, and an oversampled picture looks like one when it is
+reduced. Sizes change by dropping or adding DCT coefficients, which keeps white noise white. The
+constants were tuned on held-out training crops, and on simulated microscopes and cameras.
 """
 
 from typing import Any, ClassVar, Self
@@ -9,12 +11,18 @@ import attrs
 import numpy as np
 
 from hdphmt_core import Array, ConfigError, Estimate, Inner, NoisyBlock, Pass, Rng, TreeModel
-from hdphmt_plugins.restore.blur import blur
+from hdphmt_plugins.restore.blur import blur, dct, inverse_dct
 
 _MIN_SIDE = 64
-# Tuned on held-out training crops and CC0 pictures. Reduced copies serve where the estimate is
-# flat, and at low frequencies; enlarged ones where its detail is over this share of the noise.
+# Reduced copies serve where the estimate's detail is under this share of the noise, and enlarged
+# ones count for this much elsewhere.
 _HALF_FLAT, _ENLARGED_SHARE = 0.04, 0.22
+# Sharpness is the estimate's power above half the highest frequency, over its posterior variance.
+# The half-size result fades out between these for the whole picture,
+_SOFT, _SHARP = 0.06, 0.12
+# and counts for half where the sharpness within this many pixels is this much.
+_LOCAL_WIDTH, _LOCALLY_SHARP = 3.0, 0.15
+_MAX_SHARE = 0.9
 
 
 def _check_factors(_: Any, __: Any, factors: tuple[float, ...]) -> None:
@@ -24,10 +32,7 @@ def _check_factors(_: Any, __: Any, factors: tuple[float, ...]) -> None:
 
 @attrs.frozen(kw_only=True, eq=False)
 class Rescaled(Pass):
-    """Blends the stages' result with theirs at `factors` of the size.
-
-    It acts under plain white noise. Under any other, the pass `half-size` does its work.
-    """
+    """Under plain white noise, blends the stages' result with theirs at `factors` of the size."""
 
     name: ClassVar[str] = "rescaled"
 
@@ -37,45 +42,88 @@ class Rescaled(Pass):
         return attrs.evolve(self, factors=())
 
     def run(self, model: TreeModel, block: NoisyBlock, inner: Inner, rng: Rng) -> Estimate:
-        is_plain = not block.is_stabilised and block.autocovariance.shape[2:] == (1, 1)
-        is_plain &= bool(block.autocovariance.any())
-        if not (is_plain and self.factors) or min(block.pixels.shape[-2:]) < _MIN_SIDE:
-            return inner(block)
-        seed = int(rng.integers(2**63))
-        return block.map_planes(lambda plane: self._blended(plane, inner, seed))
-
-    def _blended(self, plane: NoisyBlock, inner: Inner, seed: int) -> Estimate:
-        found, noisy = inner(plane), _dct(plane.pixels[0, 0])
-        own, covariance = _dct(found.mean[0, 0]), plane.autocovariance[..., 0, 0]
-        changes = np.zeros((2, *own.shape))  # from the reduced copies, and from the enlarged ones
+        found = inner(block)
+        if not (self.factors and _is_plain(block) and _can_resize(block)):
+            return found
+        noisy, own = dct(block.pixels), dct(found.mean)
+        reduced, enlarged = np.zeros((2, *own.shape))
         for factor in self.factors:
-            height, width = (round(factor * side) for side in noisy.shape[1:])
-            shared = np.s_[:, : min(height, noisy.shape[1]), : min(width, noisy.shape[2])]
-            spectrum, share = noisy[shared], np.array(_ENLARGED_SHARE)
+            other = dct(_at_size(block, noisy, factor, inner, rng))
+            height, width = np.minimum(other.shape[-2:], own.shape[-2:])
+            change = other[..., :height, :width] - own[..., :height, :width]
             if factor > 1:
-                spectrum = _noise(covariance, (height, width), seed)
-                spectrum[shared] = noisy
-            else:
-                down, across = np.linspace(0, 1, height)[:, None], np.linspace(0, 1, width)
-                share = np.maximum(1 - down**2 - across**2, 0) / sum(f < 1 for f in self.factors)
-            other = attrs.evolve(plane, pixels=_dct(spectrum, inverse=True)[None, None], holes=None)
-            difference = _dct(inner(other).mean[0, 0])[shared] - own[shared]
-            changes[int(factor > 1)][shared] += share * difference
-        mean = found.mean[0, 0].astype(np.float32)
-        detail = blur(((mean - blur(mean, 1.0)) ** 2).sum(axis=0), 2.5) / np.trace(covariance)
-        flatness = 1 / (1 + detail / _HALF_FLAT)
-        reduced, enlarged = (_dct(one, inverse=True) for one in changes)
-        return Estimate(found.mean + flatness * reduced + (1 - flatness) * enlarged, found.variance)
+                enlarged += _ENLARGED_SHARE * change
+                continue
+            down, across = np.linspace(0, 1, height)[:, None], np.linspace(0, 1, width)
+            share = np.maximum(1 - down**2 - across**2, 0) / sum(f < 1 for f in self.factors)
+            reduced[..., :height, :width] += share * change
+        mean = found.mean.astype(np.float32)
+        detail = blur(((mean - blur(mean, 1.0)) ** 2).sum(axis=2, keepdims=True), 2.5)
+        flatness = 1 / (1 + detail / (_HALF_FLAT * np.trace(block.autocovariance).item()))
+        change = flatness * inverse_dct(reduced) + (1 - flatness) * inverse_dct(enlarged)
+        return Estimate(found.mean + change, found.variance)
 
 
-def _noise(covariance: Array, sides: tuple[int, int], seed: int) -> Array:
-    """White within each channel, with this covariance between them."""
-    variances, axes = np.linalg.eigh(covariance)
-    white = np.random.default_rng(seed).standard_normal((len(covariance), *sides))
-    return np.tensordot(axes * np.sqrt(variances.clip(0)), white, 1)
+@attrs.frozen(kw_only=True, eq=False)
+class HalfSize(Pass):
+    """Under any but plain white noise, uses a soft picture's half wherever nothing is sharp."""
+
+    name: ClassVar[str] = "half-size"
+
+    def run(self, model: TreeModel, block: NoisyBlock, inner: Inner, rng: Rng) -> Estimate:
+        found = inner(block)
+        if _is_plain(block) or not _can_resize(block) or not found.variance.any():
+            return found
+        sides, own = block.pixels.shape[-2:], dct(found.mean.astype(np.float32))
+        own[..., : round(sides[0] / 2), : round(sides[1] / 2)] = 0
+        fine, variance = (
+            v.mean(axis=2, keepdims=True) for v in (inverse_dct(own) ** 2, found.variance)
+        )
+        # A few sharp things, such as hot pixels or a scale bar, do not make the picture sharp.
+        sharpness = np.minimum(fine, 10 * variance.mean()).mean() / variance.mean()
+        if sharpness >= _SHARP:
+            return found
+        half = inverse_dct(dct(_at_size(block, dct(block.pixels), 0.5, inner, rng)), sides)
+        fine, variance = (blur(one, _LOCAL_WIDTH) for one in (fine, variance))
+        share = _MAX_SHARE * min(1.0, (_SHARP - sharpness) / (_SHARP - _SOFT))
+        local = fine / (_LOCALLY_SHARP * np.maximum(variance, 1e-9 * variance.max()))
+        return Estimate(found.mean + share / (1 + local**2) * (half - found.mean), found.variance)
 
 
-def _dct(planes: Array, inverse: bool = False) -> Array:
-    from scipy import fft
+def _is_plain(block: NoisyBlock) -> bool:
+    return not block.is_stabilised and block.autocovariance.shape[2:] == (1, 1)
 
-    return np.asarray((fft.idctn if inverse else fft.dctn)(planes, axes=(1, 2), norm="ortho"))
+
+def _can_resize(block: NoisyBlock) -> bool:
+    return min(block.pixels.shape[-2:]) >= _MIN_SIDE and bool(block.autocovariance.any())
+
+
+def _at_size(
+    block: NoisyBlock, coefficients: Array, factor: float, inner: Inner, rng: Rng
+) -> Array:
+    """The stages' mean for the block at `factor` of its size, from the block's DCT."""
+    height, width = coefficients.shape[-2:]
+    sides, lags = (round(factor * height), round(factor * width)), block.autocovariance
+    if factor > 1:  # the new frequencies get noise like the others'
+        variances, axes = np.linalg.eigh(lags[..., 0, 0])
+        white = rng.standard_normal((*coefficients.shape[:3], *sides))
+        more = np.einsum("ab,tzbyx->tzayx", axes * np.sqrt(variances.clip(0)), white)
+        more[..., :height, :width] = coefficients
+        coefficients = more
+    for axis in (2, 3):  # an ideal low-pass filter, at the new spacing
+        steps = np.arange(lags.shape[axis]) - lags.shape[axis] // 2
+        filters = np.sinc(steps[:, None] - factor * steps)
+        lags = np.moveaxis(np.tensordot(filters, lags, (1, axis)), 0, axis)
+    gain = _gain(block, factor)
+    resized = attrs.evolve(
+        block,
+        pixels=gain * inverse_dct(coefficients, sides),
+        autocovariance=gain**2 * lags * (1.25 if lags.shape[2:] != (1, 1) else 1),
+        holes=None,
+    )
+    return np.asarray(inner(resized).mean / gain)
+
+
+def _gain(block: NoisyBlock, factor: float) -> float:
+    """An orthonormal DCT keeps the noise's size and not the contrast. A half keeps the contrast."""
+    return 1.0 if _is_plain(block) else factor

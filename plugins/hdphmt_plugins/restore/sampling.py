@@ -5,8 +5,7 @@ from functools import partial
 import numpy as np
 
 from hdphmt_core import Array, NoiseSample
-from hdphmt_plugins.restore.missing import holes_in
-from hdphmt_plugins.restore.outliers import outliers_in
+from hdphmt_plugins.restore.holes import holes_in, outliers_in
 from hdphmt_plugins.restore.stack import Stack
 
 # A sample holds this many values at most, from this range of numbers of planes.

@@ -6,7 +6,7 @@ import attrs
 import numpy as np
 
 from hdphmt_core import Array, ConfigError, Estimate, NoisyPicture, Rng, Stage, TreeModel
-from hdphmt_plugins.restore.masks import places_of
+from hdphmt_plugins.restore.holes import places_of
 
 _REACH = 7  # pixels from a spot's peak to the ring that gives its background
 _MIN_HEIGHT = 4.0  # above all of that ring, in deviations of the noise

@@ -1,145 +1,133 @@
-"""A block as the stages need it, with no holes and noise of one size; and the way back."""
+"""From a tile's pixels to a block without holes whose noise has one size, and back."""
 
 from collections.abc import Sequence
 
+import attrs
 import numpy as np
 
-from hdphmt_core import Array, Estimate, NoiseModel, NoisyBlock
+from hdphmt_core import Array, Estimate, InputError, NoiseModel, NoisyBlock, Operator
 from hdphmt_plugins.restore.blocks import Place
-from hdphmt_plugins.restore.check import ResidualCheck
-from hdphmt_plugins.restore.missing import filled
-from hdphmt_plugins.restore.outliers import defects_in, outliers_in
+from hdphmt_plugins.restore.components import channel_variances
+from hdphmt_plugins.restore.filling import filled
+from hdphmt_plugins.restore.holes import defects_in, outliers_in
 
 # In deviations of the stabilised noise. A photomultiplier's tallest pulses stay under this.
 _MIN_OUTLIER = 10.0
 _MAX_EXCESS = 1e4  # deviations; keeps the largest floats out of the stabiliser
+# A pixel's noise is that of the mean within this many pixels. Its own value would give dark draws
+# more weight than bright ones, and so dim the result.
+_LEVEL_WIDTH = 1.5
+
+
+@attrs.frozen(eq=False)
+class _Plane:
+    """One tile (C, H, W) under its own `noise`. `pixels` has its `holes` and `outliers` filled."""
+
+    noise: NoiseModel
+    pixels: Array
+    holes: Array
+    outliers: Array
+    stabilised: Array
+
+    @classmethod
+    def of(cls, data: Array, noise: NoiseModel, hot_pixels: bool) -> "_Plane":
+        """`data` has NaN for holes."""
+
+        def without(outliers: Array) -> "_Plane":
+            pixels = filled(data, holes | outliers)
+            return cls(noise, pixels, holes, outliers, noise.stabilise(pixels))
+
+        holes = np.isnan(data)
+        plane = without(outliers_in(data))
+        if plane.stabilised.shape != data.shape or not noise.sigma:
+            return plane
+        outliers, sigmas = plane.outliers, np.sqrt(channel_variances(plane.lags))
+        if outliers.any():  # those that the noise may have made are data after all
+            reach = _MAX_EXCESS * noise.sigma
+            raw = np.where(
+                holes, plane.pixels, data.clip(plane.pixels - reach, plane.pixels + reach)
+            )
+            excess = np.abs(noise.stabilise(raw) - plane.stabilised)
+            outliers = outliers & (excess >= _MIN_OUTLIER * sigmas[:, None, None])
+        if hot_pixels:
+            outliers = outliers | defects_in(plane.stabilised, sigmas)
+        return plane if np.array_equal(outliers, plane.outliers) else without(outliers)
+
+    @property
+    def lags(self) -> Array:
+        return self.noise.autocovariance(len(self.stabilised))
 
 
 class Stabilised:
-    """Takes `pixels` and `holes` (T, Z, C, H, W). `block` holds the channels that have noise.
+    """Takes `data` (T, Z, C, H, W), with NaN for holes. `block` has the channels that are noisy.
 
     Outliers are denoised as holes, and come back as they were unless `hot_pixels` is set.
     """
 
-    def __init__(
-        self,
-        pixels: Array,
-        holes: Array,
-        noise: NoiseModel,
-        place: Place,
-        *,
-        hot_pixels: bool = False,
-        check: ResidualCheck | None = None,
-    ) -> None:
-        self._planes = [
-            _Plane(
-                pixels[index],
-                holes[index],
-                noise.for_tile(int(place.numbers[index]), place.rows, place.columns),
-                hot_pixels,
-            )
-            for index in np.ndindex(pixels.shape[:2])
+    def __init__(self, data: Array, noise: NoiseModel, place: Place, hot_pixels: bool) -> None:
+        self._data, self._keeps_outliers = data, not hot_pixels
+        self._planes = planes = [
+            _Plane.of(data[index], local_noise(noise, place, index), hot_pixels)
+            for index in np.ndindex(data.shape[:2])
         ]
-        self._shape, self._check = pixels.shape, check
-        lags = mean_autocovariance([plane.lags for plane in self._planes])
-        if any(not np.array_equal(plane.lags, self._planes[0].lags) for plane in self._planes):
-            for plane in self._planes:
-                plane.level(_variances(lags))
-        # Channels without noise, and planes without anything else, stay exactly as they are.
-        self._channels = chosen = np.any([plane.is_noisy for plane in self._planes], axis=0)
-        stabilised = np.stack([plane.stabilised[chosen] for plane in self._planes])
+        values, each = np.stack([one.stabilised for one in planes]), [one.lags for one in planes]
+        lags, variances = mean_autocovariance(each), np.array(list(map(channel_variances, each)))
+        # Channels without noise, and those without anything else, stay exactly as they are.
+        self._is_noisy = (variances > 0) & (np.ptp(values, axis=(2, 3)) > 0)
+        self._channels = chosen = self._is_noisy.any(axis=0)
+        # Planes from different detectors are scaled to one noise, and keep their own brightness.
+        shares = np.divide(channel_variances(lags), variances, variances + 1, where=variances > 0)
+        self._scales, self._shifts = np.sqrt(shares)[..., None, None], np.zeros(len(planes))
+        if (self._scales != 1).any():
+            values *= self._scales
+            self._shifts = [one.pixels.mean() for one in planes] - values.mean(axis=(1, 2, 3))
+            values += self._shifts[:, None, None, None]
+        missing = np.isnan(data)[:, :, chosen] if values.shape[1:] == data.shape[2:] else None
         self.block = NoisyBlock(
-            stabilised.reshape(pixels.shape[:2] + stabilised.shape[1:]),
+            values.reshape(data.shape[:2] + values.shape[1:])[:, :, chosen],
             lags[chosen][:, chosen],
-            is_stabilised=any(plane.is_stabilised for plane in self._planes),
-            holes=holes[:, :, chosen]
-            if self._planes[0].stabilised.shape == pixels.shape[2:]
-            else None,
+            is_stabilised=not all(map(np.array_equal, values, (one.pixels for one in planes))),
+            holes=missing,
         )
 
-    def undo(self, found: Estimate | None) -> Estimate:
-        """All channels in the picture's own units, from the block's estimate if there is one."""
-        mean, variance = np.empty(self._shape), np.zeros(self._shape)
-        for index, plane in zip(np.ndindex(self._shape[:2]), self._planes, strict=True):
-            if found is None:
-                mean[index] = plane.pixels
-            else:
-                own = Estimate(found.mean[index], found.variance[index])
-                mean[index], variance[index] = plane.undo(own, self._channels, self._check)
-            mean[index][plane.kept] = plane.kept_values
-        return Estimate(mean, variance)
+    def undo(self, found: Estimate) -> Estimate:
+        """All channels in the picture's own units, from the block's estimate."""
+        means, variances = np.empty((2, *self._data.shape))
+        for number, index in enumerate(np.ndindex(means.shape[:2])):
+            plane, scales = self._planes[number], self._scales[number, self._channels]
+            mean, variance = plane.stabilised.copy(), np.zeros_like(plane.stabilised)
+            mean[self._channels] = (found.mean[index] - self._shifts[number]) / scales
+            variance[self._channels] = np.maximum(found.variance[index], 0) / scales**2
+            means[index], variances[index] = plane.noise.undo(mean, variance, plane.pixels)
+            is_noisy = self._is_noisy[number]
+            quiet = ~is_noisy if len(is_noisy) == len(plane.pixels) else ~is_noisy.any()
+            means[index][quiet], variances[index][quiet] = plane.pixels[quiet], 0
+            if self._keeps_outliers:
+                means[index][plane.outliers] = self._data[index][plane.outliers]
+                variances[index][plane.outliers] = (plane.noise.sigma or 0.0) ** 2
+        return Estimate(means, variances)
 
 
-class _Plane:
-    """One tile (C, H, W) under its own noise model."""
+def weighted(
+    pixels: Array, holes: Array, noise: NoiseModel, place: Place, operator: Operator
+) -> NoisyBlock:
+    """The block for a solver: its values stay linear, and the noise's size becomes weights."""
+    values, variances, each = np.empty(pixels.shape), np.empty(pixels.shape), []
+    for index in np.ndindex(pixels.shape[:2]):
+        local = local_noise(noise, place, index)
+        values[index] = filled(pixels[index].astype(np.float64), holes[index])
+        each.append(local.autocovariance(pixels.shape[2]))
+        slopes = _slopes(local, values[index])
+        variances[index] = channel_variances(each[-1])[:, None, None] / slopes**2
+    lags = mean_autocovariance(each)
+    typical = channel_variances(lags)[:, None, None]
+    weights = np.divide(typical, variances, np.ones_like(values), where=variances > 0)
+    return NoisyBlock(values, lags, operator=operator, weights=weights * ~holes)
 
-    def __init__(self, pixels: Array, holes: Array, noise: NoiseModel, hot_pixels: bool) -> None:
-        self.noise, data = noise, np.where(holes, np.float64("nan"), pixels)
-        outliers = outliers_in(data)
-        self._fill(data, holes | outliers)
-        self.lags = noise.autocovariance(len(self.stabilised))
-        if outliers.any() and self.stabilised.shape == data.shape and noise.sigma:
-            outliers = self._beyond_noise(data, holes, outliers)
-        if hot_pixels:
-            defects = defects_in(self.stabilised, np.sqrt(_variances(self.lags)))
-            if defects.shape == data.shape and defects.any():
-                self._fill(data, self.holes | defects)
-        self.kept = outliers & (not hot_pixels)
-        self.kept_values = data[self.kept]
-        self.is_noisy = (_variances(self.lags) > 0) & (np.ptp(self.stabilised, axis=(1, 2)) > 0)
-        self.is_stabilised = not np.array_equal(self.stabilised, self.pixels)
-        self._scales = np.ones((len(self.lags), 1, 1))
-        self._shifts: Array | None = None
 
-    def _beyond_noise(self, data: Array, holes: Array, outliers: Array) -> Array:
-        """Without those that the noise may have made, which become data again."""
-        reach = _MAX_EXCESS * (self.noise.sigma or 0.0)
-        raw = np.where(
-            outliers, np.clip(data, self.pixels - reach, self.pixels + reach), self.pixels
-        )
-        excess = np.abs(self.noise.stabilise(raw) - self.stabilised)
-        is_noise = excess < _MIN_OUTLIER * np.sqrt(_variances(self.lags))[:, None, None]
-        if (outliers & is_noise).any():
-            outliers = outliers & ~is_noise
-            self._fill(data, holes | outliers)
-        return outliers
-
-    def _fill(self, data: Array, holes: Array) -> None:
-        self.holes, self.pixels = holes, filled(data, holes)
-        self.stabilised = self.noise.stabilise(self.pixels)
-
-    def level(self, variances: Array) -> None:
-        """Scale the noise to these variances (C,), and keep the plane's own brightness."""
-        own = _variances(self.lags)
-        self._scales = np.sqrt(np.divide(variances, own, np.ones_like(own), where=own > 0))
-        self._scales = self._scales[:, None, None]
-        scaled = self.stabilised * self._scales
-        self._shifts = self.pixels.mean() - scaled.mean(keepdims=True)
-        self.stabilised, self.is_stabilised = scaled + self._shifts, True
-
-    def undo(
-        self, found: Estimate, channels: Array, check: ResidualCheck | None
-    ) -> tuple[Array, Array]:
-        own = np.asarray(found.mean, float), np.maximum(found.variance, 0, dtype=float)
-        if channels.all():
-            mean, variance = own
-        else:
-            mean, variance = self.stabilised.copy(), np.zeros_like(self.stabilised)
-            mean[channels], variance[channels] = own
-        is_pointwise = mean.shape == self.pixels.shape
-        if check is not None:
-            holes = self.holes if is_pointwise else np.zeros(mean.shape, bool)
-            for c in np.flatnonzero(self.is_noisy):
-                lags = self.lags[c, c] * self._scales[c] ** 2
-                check.add(self.stabilised[c], Estimate(mean[c], variance[c]), holes[c], lags)
-        if self._shifts is not None:
-            mean, variance = (mean - self._shifts) / self._scales, variance / self._scales**2
-        mean, variance = self.noise.undo(mean, variance, self.pixels)
-        variance = np.where(self.kept, (self.noise.sigma or 0.0) ** 2, variance)
-        if self.is_noisy.all():
-            return mean, variance
-        untouched = (~self.is_noisy if is_pointwise else ~self.is_noisy.any()[None])[:, None, None]
-        return np.where(untouched, self.pixels, mean), np.where(untouched, 0, variance)
+def local_noise(noise: NoiseModel, place: Place, index: tuple[int, ...]) -> NoiseModel:
+    """The model of one of a block's planes."""
+    return noise.for_tile(int(place.numbers[index]), place.rows, place.columns)
 
 
 def mean_autocovariance(each: Sequence[Array]) -> Array:
@@ -151,5 +139,18 @@ def mean_autocovariance(each: Sequence[Array]) -> Array:
     return np.asarray(np.mean(padded, axis=0))
 
 
-def _variances(lags: Array) -> Array:
-    return np.diag(lags[..., lags.shape[2] // 2, lags.shape[3] // 2])
+def _slopes(noise: NoiseModel, plane: Array) -> Array:
+    """Of the stabilising transform, which is steep where the noise is small."""
+    from scipy import ndimage
+
+    stabilised = noise.stabilise(plane)
+    if stabilised.shape != plane.shape:
+        raise InputError(
+            f"{noise.name} noise is only for denoising. Denoise first, and restore that result."
+        )
+    if not noise.sigma or np.array_equal(stabilised, plane):
+        return np.ones(1)
+    levels, step = ndimage.gaussian_filter(plane, _LEVEL_WIDTH, axes=(1, 2)), noise.sigma / 100
+    return np.asarray(
+        np.maximum((noise.stabilise(levels + step) - noise.stabilise(levels)) / step, 1e-3)
+    )

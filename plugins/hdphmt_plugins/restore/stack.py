@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import attrs
 import numpy as np
@@ -19,6 +20,8 @@ class Stack:
     `read(number)` gives a plane in any real type, and `mask(number)` what broadcasts to True where
     it has no data. `axes` has a letter for each axis of `shape`: T, Z, C for channels that were
     exposed separately, Q for unrelated planes, and I where the source does not say.
+    `deviation(number)` is each pixel's noise, if the source has a map of that. If `is_complex`, the
+    channels are real parts and then imaginary ones.
     """
 
     read: Callable[[int], Array]
@@ -26,6 +29,8 @@ class Stack:
     shape: tuple[int, ...] = ()
     axes: str = ""
     mask: Callable[[int], Array] | None = None
+    deviation: Callable[[int], Array] | None = None
+    is_complex: bool = False
 
     def __attrs_post_init__(self) -> None:
         if self.plane_shape[0] > MAX_CHANNELS:
@@ -59,12 +64,16 @@ class Stack:
             yield self._of_planes(own, self.axes.replace("C", "", 1)), own.ravel()
 
     def _of_planes(self, numbers: Array, axes: str) -> "Stack":
-        def renumbered(read: Callable[[int], Array]) -> Callable[[int], Array]:
-            return lambda number: read(int(numbers.flat[number]))
+        def renumbered(read: Any) -> Any:
+            return read and (lambda number: read(int(numbers.flat[number])))
 
-        mask = renumbered(self.mask) if self.mask else None
         return attrs.evolve(
-            self, read=renumbered(self.read), shape=numbers.shape, axes=axes, mask=mask
+            self,
+            read=renumbered(self.read),
+            shape=numbers.shape,
+            axes=axes,
+            mask=renumbered(self.mask),
+            deviation=renumbered(self.deviation),
         )
 
 

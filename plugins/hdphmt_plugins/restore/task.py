@@ -1,7 +1,7 @@
 """The denoising task: the parts that a preset names, and how its stages and passes are run."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from functools import lru_cache, partial
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -33,7 +33,7 @@ from hdphmt_core import (
     resolve,
     within,
 )
-from hdphmt_plugins.restore.contrast import contrast_range
+from hdphmt_plugins.restore.measure import contrast_range
 
 NOMINAL_RANGE = 255.0
 _MIN_TILE = 128
@@ -44,7 +44,8 @@ class Denoise(Task):
     """A tree model, and the `stages` that apply it. `prior` is a denoiser's model file.
 
     Each of `passes` wraps the stages and the passes before it. `noise` is used when a call names
-    none. `tile` is the longest side denoised in one piece.
+    none. `tile` is the longest side denoised in one piece. `solver` is the pass that undoes an
+    operator. With `last_step`, what is significant in the removed part is given back.
     """
 
     name: ClassVar[str] = "denoise"
@@ -54,19 +55,33 @@ class Denoise(Task):
     emission: Emission
     sampler: Sampler
     stages: tuple[Stage, ...]
-    # The default is what presets and model files that name no passes have always been given.
-    passes: tuple[Stage, ...] = attrs.Factory(lambda: (resolve(Stage, "half-size"),))
+    passes: tuple[Stage, ...] = ()
+    solver: Stage = attrs.Factory(lambda: resolve(Stage, "splitting"))
+    last_step: bool = True
     prior: Path | None = None
     noise: NoiseModel = attrs.Factory(lambda: resolve(NoiseModel, "auto"))
     tile: int | None = attrs.field(default=None, validator=within(_MIN_TILE))
-    learned: Fit | None = fitted()
+    learned: Fit | None = fitted(stored_as="fit")
     # The user's own settings, until it is known whether they are for training or for denoising.
     unchecked: dict[str, Any] | None = fitted()
+
+    @classmethod
+    def migrate(cls, stored: dict[str, Any], version: int) -> dict[str, Any]:
+        if version > 1:
+            return stored
+        stored = {"passes": (resolve(Stage, "half-size"),), **stored, "unchecked": None}
+        # The last step took the place of the stages that are gone.
+        parts = [*stored["stages"], *stored["passes"]]
+        stored["last_step"] = any(isinstance(one, dict | StackPass) for one in parts)
+        for key in ("stages", "passes"):
+            stored[key] = tuple(one for one in stored[key] if isinstance(one, Stage))
+        stored["fit"] = stored.pop("learned", None)
+        return stored
 
     def __attrs_post_init__(self) -> None:
         if not self.stages:
             raise ConfigError("stages must name at least one stage.")
-        for key, parts in (("stages", self.stages), ("passes", self.passes)):
+        for key, parts in (("stages", self.stages), ("passes", (*self.passes, self.solver))):
             for part in parts:
                 home = "passes" if isinstance(part, Pass) else "stages"
                 if home != key:
@@ -85,7 +100,8 @@ class Denoise(Task):
 
     @property
     def uses_neighbours(self) -> bool:
-        return any(isinstance(one, StackPass) for one in self.passes)
+        has_pass = any(isinstance(one, StackPass) for one in self.passes)
+        return has_pass or takes_volumes(self.stages, self.model)
 
     def ignored_settings(self, use: str) -> dict[str, str]:
         own = {"prior": "training starts afresh. Give it when you denoise."}
@@ -109,7 +125,7 @@ class Denoise(Task):
         self._warn(self.ignored(key for key, value in unchecked if value != _setting(trained, key)))
         emission = _stand_in(self.emission, trained)
         for part in ("features", "topology") if emission else ("features", "topology", "emission"):
-            if describe(getattr(self, part)) != describe(getattr(trained, part)):
+            if not _agrees(getattr(self, part), getattr(trained, part)):
                 raise ConfigError(
                     f"the prior {self.prior.name} was learned with the {part} "
                     f"{describe(getattr(trained, part))}. Use those, or train a prior for yours."
@@ -151,44 +167,67 @@ class Denoise(Task):
         )
 
     def restore(self, block: NoisyBlock, data_range: float, seed: int) -> Estimate:
-        """Denoise a block in its own units, at the scale of the priors."""
+        """Run the stages and the passes on a block, at the scale of the priors."""
         unit = data_range / NOMINAL_RANGE
         scaled = attrs.evolve(
             block, pixels=block.pixels / unit, autocovariance=block.autocovariance / unit**2
         )
-        found = self._run(self.passes, seed, scaled)
+        passes = (*self.passes, self.solver) if block.operator else self.passes
+        found = Stages(self.model, self.stages, passes, seed)(scaled)
         return Estimate(found.mean * unit, found.variance * unit**2)
 
-    def _run(
-        self, passes: Sequence[Stage], seed: int, block: NoisyBlock, draft: bool = False
-    ) -> Estimate:
-        """The last pass is handed the ones before it, and the first is handed the stages."""
-        if not passes:
-            stages = [stage.draft() for stage in self.stages] if draft else self.stages
-            return block.map_planes(partial(self._run_stages, stages, seed))
-        *earlier, last = passes
-        assert isinstance(last, Pass)
-        is_draft = draft
 
-        def inner(block: NoisyBlock, draft: bool = False) -> Estimate:
-            return self._run(earlier, seed, block, is_draft or draft)
+@attrs.frozen(eq=False)
+class Stages:
+    """A preset's stages, with `passes` around them. The last pass is handed all before it."""
 
-        return (last.draft() if draft else last).run(
-            self.model, block, inner, np.random.default_rng(seed)
+    model: TreeModel
+    stages: Sequence[Stage]
+    passes: Sequence[Stage]
+    seed: int
+
+    def __call__(self, block: NoisyBlock, draft: bool = False) -> Estimate:
+        if draft:
+            stages, passes = ([one.draft() for one in each] for each in (self.stages, self.passes))
+            return attrs.evolve(self, stages=stages, passes=passes)(block)
+        if self.passes:
+            *earlier, last = self.passes
+            assert isinstance(last, Pass)
+            inner = attrs.evolve(self, passes=earlier)
+            return last.run(self.model, block, inner, np.random.default_rng(self.seed))
+        if block.pixels.shape[:2] == (1, 1) or not takes_volumes(self.stages, self.model):
+            return block.map_planes(lambda plane: self._apply(plane, plane.pixels[0, 0]))
+        # The longer of a block's two axes is the volumes' depth.
+        order = (1, 2, 0, 3, 4) if len(block.pixels) > block.pixels.shape[1] else (0, 2, 1, 3, 4)
+        each = [self._apply(block, volume) for volume in block.pixels.transpose(order)]
+        mean, variance = (
+            np.concatenate(parts, axis=1)[0].transpose(np.argsort(order))
+            for parts in zip(*((one.mean, one.variance) for one in each), strict=True)
         )
+        return Estimate(mean, variance)
 
-    def _run_stages(self, stages: Sequence[Stage], seed: int, plane: NoisyBlock) -> Estimate:
-        pixels = plane.pixels[0, 0]
-        if not plane.autocovariance.any():
-            return Estimate(plane.pixels, np.zeros_like(plane.pixels))
-        offset = pixels.mean(axis=(1, 2), keepdims=True)
-        picture = NoisyPicture(pixels - offset, plane.autocovariance)
+    def _apply(self, block: NoisyBlock, pixels: Array) -> Estimate:
+        """To a picture or a volume (C, ...) of the block. The result has two more axes in front."""
+        if not block.autocovariance.any():
+            return Estimate(pixels[None, None], np.zeros_like(pixels)[None, None])
+        offset = pixels.mean(axis=tuple(range(1, pixels.ndim)), keepdims=True)
+        picture = NoisyPicture(pixels - offset, block.autocovariance)
         # Every tile gets the same random numbers, so that tiles agree where they overlap.
-        estimate, rng = None, np.random.default_rng(seed)
-        for stage in stages:
+        estimate, rng = None, np.random.default_rng(self.seed)
+        for stage in self.stages:
             estimate = stage.apply(self.model, picture, estimate, rng)
         assert estimate is not None
         return Estimate((estimate.mean + offset)[None, None], estimate.variance[None, None])
+
+
+def takes_volumes(stages: Iterable[Stage], model: TreeModel) -> bool:
+    return all(stage.max_dimensions(model) == 3 for stage in stages)
+
+
+def _agrees(asked: object, trained: object) -> bool:
+    """Whether a preset's part is the one that a prior has. A setting left open matches any."""
+    have = describe(trained)
+    return all(value in (None, have.get(key)) for key, value in describe(asked).items())
 
 
 def _setting(task: Denoise, key: str) -> Any:

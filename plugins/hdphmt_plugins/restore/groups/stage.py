@@ -12,9 +12,14 @@ from hdphmt_core import Array, ConfigError, Estimate, NoisyPicture, Rng, Stage, 
 from hdphmt_plugins.features.dct import SIDE
 from hdphmt_plugins.features.patch_grid import pad_to_one_tree
 from hdphmt_plugins.restore.blur import blur
-from hdphmt_plugins.restore.components import Components, by_related_channels, mixed, zero_lag
+from hdphmt_plugins.restore.components import (
+    Components,
+    by_related_channels,
+    channel_variances,
+    mixed,
+)
 from hdphmt_plugins.restore.groups.correction import Planes, corrected
-from hdphmt_plugins.restore.groups.groups import Round, refine
+from hdphmt_plugins.restore.groups.refine import Round, refine
 
 # Under noise of this variance, in squared grey levels, float32 cannot tell patches apart.
 MIN_NOISE_VARIANCE = 0.25
@@ -32,7 +37,7 @@ BLEND, MAX_BLEND = (1.25, 0.25, 0.22), 1.3
 LOW_SHARE, LOW_WIDTH = 0.33, 1.5
 # Irregular texture has no large patches that repeat, but its small ones do. They count by a
 # constant, and terms times the log of the pilot's variance and their own normalised residual.
-SMALL_SIDE, SMALL_LEAK, SMALL_MIN_VARIANCE = 4, 0.1, 0.05
+SMALL_ROUND = Round(side=4, stride=4, leak=0.1, min_variance=0.05)
 SMALL_BLEND = (1.3, 0.41, 0.13)
 
 
@@ -60,15 +65,15 @@ class SimilarPatches(Stage):
         if previous is None:
             raise ConfigError(f"the stage {self.name!r} needs another stage before it.")
 
-        def denoise(related: NoisyPicture, chosen: Array | slice) -> Estimate:
+        def denoise(parts: Components, chosen: Array) -> Estimate:
+            noise = channel_variances(picture.autocovariance)[chosen].sum()
             return self._improve(
-                related, Estimate(previous.mean[chosen], previous.variance[chosen])
+                parts, Estimate(previous.mean[chosen], previous.variance[chosen]), noise
             )
 
         return by_related_channels(picture, denoise)
 
-    def _improve(self, picture: NoisyPicture, previous: Estimate) -> Estimate:
-        parts = Components.from_picture(picture)
+    def _improve(self, parts: Components, previous: Estimate, noise_variance: float) -> Estimate:
         if parts.noise_variances.max() < MIN_NOISE_VARIANCE:
             return previous
         variances = np.maximum(parts.noise_variances, MIN_NOISE_VARIANCE)[:, None, None]
@@ -76,7 +81,7 @@ class SimilarPatches(Stage):
         noisy = pad_to_one_tree(parts.planes / units)
         pilot = pad_to_one_tree(parts.to_planes(previous.mean) / units)
         lags = parts.autocovariances / variances
-        shares = previous.variance.sum(axis=0) / np.trace(zero_lag(picture.autocovariance))
+        shares = previous.variance.sum(axis=0) / noise_variance
         detail = (np.diff(pilot[:, :, ::2], axis=1).var(axis=(1, 2)) + 1e-6) ** DETAIL_POWER
         pilot_variance = blur(pad_to_one_tree(shares.astype(np.float32)), VARIANCE_WIDTH) + 1e-6
         pilot_variance = pilot_variance * (detail / detail.mean())[:, None, None]
@@ -87,17 +92,22 @@ class SimilarPatches(Stage):
 
     def _change(self, noisy: Array, pilot: Array, pilot_variance: Array, lags: Array) -> Array:
         """What to add to `pilot` (C, H, W). All are in units of the noise."""
+
+        def after(plan: Round, start: Array, phase: int) -> Array:
+            stacks = noisy[:, None], start[:, None], pilot_variance[:, None]
+            return refine(*stacks, lags, plan, phase)[:, 0]
+
         refined = pilot
         for number in range(self.rounds):
-            plan = Round(SIDE, self.stride, LATER_LEAK if number else FIRST_LEAK)
-            refined = refine(noisy, refined, pilot_variance, lags, plan, 2 * number)
+            plan = Round(side=SIDE, stride=self.stride, leak=LATER_LEAK if number else FIRST_LEAK)
+            refined = after(plan, refined, 2 * number)
         change = refined - pilot
         residual = _normalised_residual(change, pilot_variance)
         change -= LOW_SHARE * blur(change, LOW_WIDTH)
         change *= np.clip(BLEND[0] + BLEND[1] / self.rounds + BLEND[2] * residual, 0, MAX_BLEND)
         if self.small_patches:
-            plan = Round(SMALL_SIDE, -(-2 * self.stride // 3), SMALL_LEAK, SMALL_MIN_VARIANCE)
-            small = refine(noisy, pilot + change, pilot_variance, lags, plan, 0) - pilot - change
+            plan = attrs.evolve(SMALL_ROUND, stride=-(-2 * self.stride // 3))
+            small = after(plan, pilot + change, 0) - pilot - change
             constant, by_variance, by_residual = SMALL_BLEND
             weight = (
                 constant

@@ -1,22 +1,105 @@
-"""The last linear step from the rounds' estimates to a mean, and its calibrated variance.
+"""From related planes to one estimate: a pilot, rounds of groups, and a linear blend of those.
 
-The weights are in `fitted.json`, which `benchmarks/fit_stacks.py` writes.
+The blend's weights, and those of its variance, are in `fitted.json`, which
+`benchmarks/fitting/stacks.py` writes.
 """
 
 import json
 from functools import cache
 from pathlib import Path
 
+import attrs
 import numpy as np
 
 from hdphmt_core import Array
 from hdphmt_plugins.restore.blur import blur
-from hdphmt_plugins.restore.neighbours.rounds import Estimates
+from hdphmt_plugins.restore.groups.refine import Round, refine
+from hdphmt_plugins.restore.neighbours import spectra
+from hdphmt_plugins.restore.neighbours.alignment import drift
+from hdphmt_plugins.restore.neighbours.pilot import pilot
+from hdphmt_plugins.restore.neighbours.series import Series
 
 FITTED = Path(__file__).with_name("fitted.json")
 _WIDTH = 2.0
 # The variance is fitted within these deviations of the noise, in grey levels, and held beyond.
 SIGMA_LIMITS = (4.0, 80.0)
+
+
+# Under noise of this deviation, in grey levels, float32 cannot tell patches apart.
+_MIN_GROUPED_SIGMA = 0.4
+_MIN_GROUPED_SIDE = 16
+# Flat patches follow what moves, and cubes what continues through the planes, as in BM4D. They were
+# tuned on stacks that no figure is reported on.
+_FLATS = Round(
+    side=8,
+    stride=8,
+    candidates=800,
+    reach=9,
+    match_leak=0.08,
+    leak=0.015,
+    inflation=1.4,
+    window_width=0.4,
+    min_variance=0.008,
+)
+_CUBES = attrs.evolve(_FLATS, side=4, stride=4, depth=4, candidates=540, reach=5)
+
+
+@attrs.frozen(eq=False)
+class Estimates:
+    """All are (T, Z, C, H, W), or one plane of that, in units of the noise that is not shared.
+
+    `first` and `last` are the results of those rounds, and `spread` is the last one's cubes less
+    its flat patches. `unit` is in the series' units, and `sigma` the same in grey levels.
+    """
+
+    noisy: Array
+    pilot: Array
+    pilot_variance: Array
+    first: Array
+    last: Array
+    spread: Array
+    shared_variance: Array
+    unit: float
+    sigma: float
+
+    def plane(self, place: tuple[int, ...]) -> "Estimates":
+        values = attrs.astuple(self, recurse=False)
+        return Estimates(*(one[place] if isinstance(one, np.ndarray) else one for one in values))
+
+
+def estimates(series: Series, rounds: int) -> Estimates:
+    n_times, n_depths, _, height, width = series.planes.shape
+    spectrum = spectra.noise_spectrum(series.lags, (height, width))
+    # A volume drifts as a whole, so its middle plane stands for it.
+    shifts = drift(spectra.structure(series.planes[:, n_depths // 2], spectrum))
+    found = pilot(series, shifts)
+    unit = found.noise**0.5
+    noisy, start, variance = found.noisy, found.mean, found.variance
+    if unit != 1:
+        noisy, start, variance = noisy / unit, start / unit, variance / unit**2
+    shared = found.shared_variance / unit**2
+    del found
+    sigma = unit * float(np.sqrt(np.sum(series.synthesis**2) / len(series.synthesis)))
+
+    def refined(current: Array, plan: Round, axis: int, phase: int) -> Array:
+        moves, results = np.zeros((n_depths, 2)) if axis else shifts, []
+        whole = noisy, current, np.broadcast_to(variance, noisy.shape)
+        for a, b, c in zip(
+            *(np.moveaxis(one, (1 - axis, 2), (0, 1)) for one in whole), strict=True
+        ):
+            results.append(refine(a, b, c, series.lags, plan, phase, moves))
+        return np.moveaxis(np.stack(results), (0, 1), (1 - axis, 2))
+
+    first = last = start
+    spread = np.zeros_like(start)
+    can_group = min(height, width) >= _MIN_GROUPED_SIDE and sigma >= _MIN_GROUPED_SIGMA
+    for number in range(rounds if can_group else 0):
+        spread = refined(last, _CUBES, int(n_depths > 1), number)
+        last = refined(last, _FLATS, int(n_depths > n_times), number)
+        spread -= last
+        last += spread / 2
+        first = first if number else last
+    return Estimates(noisy, start, variance, first, last, spread, shared, unit, sigma)
 
 
 def residual_power(found: Estimates) -> Array:

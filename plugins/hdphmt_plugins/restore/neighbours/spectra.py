@@ -3,6 +3,7 @@
 import numpy as np
 
 from hdphmt_core import Array
+from hdphmt_plugins.restore.blur import dct, inverse_dct
 
 # Rings of frequency are a half octave wide, and the first holds this many coefficients or so.
 _FIRST_RING_SIZE = 12
@@ -10,18 +11,6 @@ _FIRST_RING_SIZE = 12
 _RING_SIGNIFICANCE = 2.0
 # No frequency's noise is taken to be under this share of the mean.
 _MIN_NOISE_SHARE = 0.02
-
-
-def dct(planes: Array) -> Array:
-    from scipy import fft
-
-    return np.asarray(fft.dctn(planes, axes=(-2, -1), norm="ortho"))
-
-
-def inverse_dct(coefficients: Array) -> Array:
-    from scipy import fft
-
-    return np.asarray(fft.idctn(coefficients, axes=(-2, -1), norm="ortho"))
 
 
 def noise_spectrum(lags: Array, shape: tuple[int, ...]) -> Array:

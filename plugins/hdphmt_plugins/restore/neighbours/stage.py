@@ -18,10 +18,10 @@ from hdphmt_core import (
     within,
 )
 from hdphmt_plugins.restore.components import related_channels
+from hdphmt_plugins.restore.filling import filled
 from hdphmt_plugins.restore.neighbours import blend, spectra
 from hdphmt_plugins.restore.neighbours.alignment import related_sets
-from hdphmt_plugins.restore.neighbours.holes import filled_across
-from hdphmt_plugins.restore.neighbours.rounds import estimates
+from hdphmt_plugins.restore.neighbours.blend import estimates
 from hdphmt_plugins.restore.neighbours.series import Series, as_one_picture
 from hdphmt_plugins.restore.neighbours.transients import restore_transients
 
@@ -43,15 +43,15 @@ class Neighbours(StackPass):
     def run(self, model: TreeModel, block: NoisyBlock, inner: Inner, rng: Rng) -> Estimate:
         shape = block.pixels.shape
         if shape[:2] == (1, 1) or min(shape[3:]) < _MIN_SIDE or not block.autocovariance.any():
-            return inner(block)
+            return block.map_planes(inner)
         sets = _related_planes(block)
         if all(len(times) * len(depths) == 1 for times, depths in sets):
-            return inner(block)
+            return block.map_planes(inner)
         mean, variance = np.empty(shape), np.empty(shape)
         for times, depths in sets:
             alike = _taken(block.pixels, times, depths)
             if block.holes is not None:
-                alike = filled_across(alike, _taken(block.holes, times, depths))
+                alike = filled(alike, _taken(block.holes, times, depths), (0, 1, 3, 4))
             planes = attrs.evolve(block, pixels=alike, holes=None)
             if len(times) * len(depths) == 1:
                 found = inner(planes)

@@ -5,7 +5,7 @@ from functools import cached_property
 import attrs
 import numpy as np
 
-from hdphmt_core import Array, WienerEmission
+from hdphmt_core import Array, Emission, NoisyEmission, WienerEmission
 from hdphmt_plugins.features.dct import (
     AREA,
     COEFFICIENT_SIGNS,
@@ -18,6 +18,7 @@ from hdphmt_plugins.features.dct import (
     PAIRS,
     PARITY,
     PIXEL_ORDER,
+    SYMMETRY_MATRICES,
     transform_matrices,
 )
 from hdphmt_plugins.restore.lanes import aligned_copy
@@ -80,7 +81,7 @@ class LevelStates:
         self.high = for_evidence[:, HIGH - 1, HIGH - 1]
         self.whole = Covariances(for_estimates, are_kept)
         self.temperature = prior.temperatures[level]
-        self.distrust = distrust(prior.log_distrust[level])
+        self.variance_scales = variance_scales(prior.log_variance_scales[level])
 
 
 class LevelFilters:
@@ -143,14 +144,24 @@ class LevelFilters:
         diagonals = self.cross_gains[..., _DIAGONAL, _DIAGONAL][[0, -1, -1, 0]]
         self.cross_gains[..., _DIAGONAL, _DIAGONAL] = 0
         variances = np.concatenate([v[:, PIXEL_ORDER[s]] for s, (*_, v) in enumerate(by_symmetry)])
-        tables = [diagonals.reshape(-1, AREA), variances * states.distrust, variances]
+        tables = [diagonals.reshape(-1, AREA), variances * states.variance_scales, variances]
         self.tables = aligned_copy(np.hstack(tables))
 
 
-def distrust(log_distrust: Array) -> Array:
+def variance_scales(log_variance_scales: Array) -> Array:
     """The factors (K, 64) on a pixel's variance in each state, from the families' logs (B, 64)."""
-    factors: Array = np.exp(log_distrust)[:, PIXEL_ORDER].swapaxes(0, 1).reshape(-1, AREA)
+    factors: Array = np.exp(log_variance_scales)[:, PIXEL_ORDER].swapaxes(0, 1).reshape(-1, AREA)
     return factors
+
+
+def is_wiener(emission: Emission) -> bool:
+    """Whether its covariances say all: no subclass overrides the methods that they stand for."""
+    for family in type(emission).__mro__:
+        if "state_covariances" in vars(family):
+            return isinstance(emission, WienerEmission)
+        if vars(family).keys() & {"noisy_evidence", "clean_moments"}:
+            break
+    return False
 
 
 def is_white(noise: Array) -> bool:
@@ -181,3 +192,44 @@ def _kept_precisions(states: LevelStates, noise: Array) -> tuple[Array, Array]:
 
 def _same(first: Array, second: Array) -> bool:
     return bool(np.abs(first - second).max() <= 1e-6 * first.max())
+
+
+# A patch is not estimated in a symmetry whose states together are less probable than this.
+MIN_PROBABILITY = 1e-4
+
+_TURNS = SYMMETRY_MATRICES[:, 1:, 1:].astype(float)
+
+
+class EmissionFilters:
+    """As `LevelFilters`. The emission sees each patch, and the noise, turned upright."""
+
+    def __init__(
+        self, emission: NoisyEmission, prior: PatchPrior, level: int, noise: Array
+    ) -> None:
+        noise = noise + MIN_VARIANCE * np.eye(AREA)
+        upright = _TURNS.mT @ noise[1:, 1:] @ _TURNS
+        for_evidence, for_estimates = prior.family_parameters(level)
+        self._evidence = [emission.noisy_evidence(for_evidence, seen) for seen in upright]
+        self._moments = [emission.clean_moments(for_estimates, seen) for seen in upright]
+        self._temperature = prior.temperatures[level]
+        self._variance_scales = variance_scales(prior.log_variance_scales[level])
+        self._variance_of_mean = noise[0, 0] / AREA
+
+    def evidence(self, values: Array) -> Array:
+        views = zip(self._evidence, values[:, 1:] @ _TURNS, strict=True)
+        table = self._temperature * np.hstack([evidence(view) for evidence, view in views])
+        return np.asarray(table - table.max(axis=1, keepdims=True), np.float32)
+
+    def restore(self, values: Array, marginals: Array, threshold: float = 0.0) -> Restored:
+        detail = values[:, 1:].astype(float)
+        changes, variances = np.zeros((2, *detail.shape))
+        parts = np.split(marginals.astype(float), N_SYMMETRIES, axis=1)
+        for turn, moments, part in zip(_TURNS, self._moments, parts, strict=True):
+            if (nodes := np.flatnonzero(part.sum(axis=1) > MIN_PROBABILITY)).size:
+                share = part[nodes].sum(axis=1, keepdims=True)
+                mean, variance = moments(detail[nodes] @ turn, part[nodes] / share)
+                changes[nodes] += share * (mean @ turn.T - detail[nodes])
+                variances[nodes] += share * (variance @ np.abs(turn.T))
+        variances = variances @ DCT[1:] ** 2 + self._variance_of_mean
+        found = changes @ DCT[1:], 1 / (variances * (marginals @ self._variance_scales)), variances
+        return Restored(*(part.astype(np.float32) for part in found))

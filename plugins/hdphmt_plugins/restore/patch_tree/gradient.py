@@ -25,13 +25,13 @@ from hdphmt_plugins.features.patch_grid import (
     pyramid,
     read_patches,
 )
+from hdphmt_plugins.restore.patch_tree.estimate import fuse, fusion_gradients
 from hdphmt_plugins.restore.patch_tree.filters import (
     FULL_FILTER_PROBABILITY,
     LevelFilters,
     LevelStates,
     Restored,
 )
-from hdphmt_plugins.restore.patch_tree.fusion import fuse, fusion_gradients
 from hdphmt_plugins.restore.patch_tree.kernels import add_patches
 from hdphmt_plugins.restore.patch_tree.prior import PatchPrior
 
@@ -93,13 +93,13 @@ def error_gradient(
     grad_result = (2 * error / total).astype(np.float32)
     grad_estimates, grad_fusion = fusion_gradients(estimates, prior.fusion, grad_result)
     grad_marginals = np.empty_like(evidence)
-    grad_covariances, grad_distrust = (
+    grad_covariances, grad_variance_scales = (
         np.empty_like(prior.covariances),
-        np.empty_like(prior.log_distrust),
+        np.empty_like(prior.log_variance_scales),
     )
     for level, rows in enumerate(placed.rows):
-        grad_marginals[rows], grad_covariances[level], grad_distrust[level] = _through_filters(
-            levels[level], prior.log_distrust[level], grad_estimates[level]
+        grad_marginals[rows], grad_covariances[level], grad_variance_scales[level] = (
+            _through_filters(levels[level], prior.log_variance_scales[level], grad_estimates[level])
         )
 
     # Marginals and counts are the first derivatives of the log-likelihood, whose second derivatives
@@ -122,7 +122,7 @@ def error_gradient(
         "evidence_covariances": np.array(grad_evidence_covariances, np.float32),
         "temperatures": np.array([by_node[rows].sum() for rows in placed.rows])
         / prior.temperatures,
-        "log_distrust": grad_distrust,
+        "log_variance_scales": grad_variance_scales,
         "fusion": grad_fusion,
         "root": np.subtract(np.asarray(perturbed.root_counts), np.asarray(found.root_counts))
         / step,
@@ -132,9 +132,9 @@ def error_gradient(
 
 
 def _through_filters(
-    level: _Level, log_distrust: Array, grad_estimate: Array
+    level: _Level, log_variance_scales: Array, grad_estimate: Array
 ) -> tuple[Array, Array, Array]:
-    """From the gradient of a level's estimate, those of its marginals, covariances and distrust."""
+    """From the gradient of a level's estimate, those of its marginals, covariances and scales."""
     filters, values, marginals, restored = (
         level.filters,
         level.values,
@@ -148,7 +148,7 @@ def _through_filters(
         [grad_changes * values, -grad_pixels * restored.weights * disagreement]
     )
     grad_marginals = grad_mixed_tables @ filters.tables[:, : 2 * AREA].T
-    grad_diagonals, grad_distrust = np.hsplit(marginals.T @ grad_mixed_tables, 2)
+    grad_diagonals, grad_variance_scales = np.hsplit(marginals.T @ grad_mixed_tables, 2)
 
     signs = COEFFICIENT_SIGNS[:, None, None]
     cross_gains = (filters.cross_gains * signs * signs.mT).reshape(-1, AREA, AREA)
@@ -160,16 +160,16 @@ def _through_filters(
         grad_gains[state] = (inputs * marginals[nodes, state, None]).T @ grad_outputs
     grad_gains[:, np.arange(AREA), np.arange(AREA)] = grad_diagonals
 
-    by_symmetry = grad_distrust.reshape(N_SYMMETRIES, -1, AREA)
+    by_symmetry = grad_variance_scales.reshape(N_SYMMETRIES, -1, AREA)
     grad_family = np.take_along_axis(by_symmetry, PIXEL_ORDER.argsort(axis=1)[:, None], 2).sum(
         axis=0
     )
-    grad_variances = level.noise_variance * grad_family * np.exp(log_distrust)
+    grad_variances = level.noise_variance * grad_family * np.exp(log_variance_scales)
     grad_gain = _fold(grad_gains, N_SYMMETRIES) + (DCT32 * grad_variances[:, None]) @ DCT32.T
     gain = filters.family_gains
     grad_covariances = gain @ (grad_gain + grad_gain.mT) @ gain / (2 * level.noise_variance)
-    distrust = filters.tables[: len(gain), AREA : 2 * AREA]
-    return grad_marginals, grad_covariances, grad_family * distrust
+    variance_scales = filters.tables[: len(gain), AREA : 2 * AREA]
+    return grad_marginals, grad_covariances, grad_family * variance_scales
 
 
 def _through_evidence(level: _Level, grad_evidence: Array) -> Array:

@@ -12,7 +12,7 @@ from hdphmt_plugins.features.patch_grid import N_LEVELS
 ROUNDING_VARIANCE = 1 / 12
 
 
-@storable("patch-prior")
+@storable("patch-tree-prior")
 @attrs.frozen(eq=False, kw_only=True)
 class PatchPrior:
     """B families of states, each in eight symmetries. A first axis of 3 is the level, finest first.
@@ -20,8 +20,8 @@ class PatchPrior:
     `covariances` (3, B, 64, 64) of the DCT give the Wiener filters, and `evidence_covariances`
     the evidence, whose log is multiplied by `temperatures` (3,); the two differ only by tuning.
     Where patches overlap, a pixel's weight is the inverse of its posterior variance times
-    exp(`log_distrust`) (3, B, 64). `fusion` (2, widths) weights the blurs through which a level
-    corrects the next finer one. `calibration` maps posterior variances to observed errors.
+    exp(`log_variance_scales`) (3, B, 64). `fusion` (2, widths) weights the blurs through which a
+    level corrects the next finer one. `calibration` maps posterior variances to observed errors.
     An emission whose parameters are not a `covariance` has them in `parameters`, for all levels.
     """
 
@@ -29,7 +29,7 @@ class PatchPrior:
     covariances: Array
     evidence_covariances: Array
     temperatures: Array
-    log_distrust: Array
+    log_variance_scales: Array
     fusion: Array
     calibration: Array = attrs.Factory(lambda: np.zeros(6))
     parameters: Parameters | None = None

@@ -1,7 +1,7 @@
 """The stage that denoises with a learned tree of patches."""
 
 from collections.abc import Sequence
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import attrs
 import numpy as np
@@ -16,7 +16,6 @@ from hdphmt_core import (
     Rng,
     Stage,
     TreeModel,
-    WienerEmission,
     fitted,
     require,
     resolve,
@@ -24,11 +23,11 @@ from hdphmt_core import (
 )
 from hdphmt_plugins.features.dct import N_SYMMETRIES
 from hdphmt_plugins.restore.components import Components, by_related_channels
-from hdphmt_plugins.restore.patch_tree.calibration import calibrate, calibrated_variance
 from hdphmt_plugins.restore.patch_tree.estimate import estimate
+from hdphmt_plugins.restore.patch_tree.filters import is_wiener
 from hdphmt_plugins.restore.patch_tree.learning import learn_prior
 from hdphmt_plugins.restore.patch_tree.prior import PatchPrior
-from hdphmt_plugins.restore.patch_tree.tuning import tune
+from hdphmt_plugins.restore.patch_tree.tuning import calibrate, calibrated_variance, tune
 
 
 @attrs.frozen(kw_only=True, eq=False)
@@ -46,6 +45,13 @@ class PatchTree(Stage):
     pruning: float = attrs.field(default=0.0, validator=within(0, 0.5))
     tuning_steps: int = attrs.field(default=0, validator=within(0))
     prior: PatchPrior | None = fitted()
+
+    @classmethod
+    def migrate(cls, stored: dict[str, Any], version: int) -> dict[str, Any]:
+        if isinstance(old := stored.get("prior"), dict):
+            kept = {key: old[key] for key in old.keys() - {"name", "log_distrust"}}
+            stored["prior"] = PatchPrior(**kept, log_variance_scales=old["log_distrust"])
+        return stored
 
     def check(self, model: TreeModel) -> None:
         if not isinstance(model.features, type(resolve(FeatureTransform, "patch-pyramid"))):
@@ -70,7 +76,7 @@ class PatchTree(Stage):
                 f"the stage {self.name!r} shifts its trees, so the topology "
                 f"{model.topology.name!r} must treat all places alike. Set root_grid = [1, 1]."
             )
-        if self.tuning_steps and not WienerEmission.holds_for(model.emission):
+        if self.tuning_steps and not is_wiener(model.emission):
             raise ConfigError(
                 f"tuning_steps needs the capability WienerEmission (state_covariances), which the "
                 f"emission {model.emission.name!r} lacks. Set it to 0, or choose another emission."
@@ -117,8 +123,7 @@ class PatchTree(Stage):
                 f"the stage {self.name!r} has no prior. Name one in the preset, or call fit first."
             )
 
-        def denoise(related: NoisyPicture, _: Array | slice) -> Estimate:
-            parts = Components.from_picture(related)
+        def denoise(parts: Components, _: Array) -> Estimate:
             found = estimate(
                 prior, model, parts.planes, parts.autocovariances, self.shifts, self.pruning
             )

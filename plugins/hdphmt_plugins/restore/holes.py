@@ -1,9 +1,71 @@
-"""Pixels that belong neither to the picture nor to its noise: hot, dead, or marks for no data."""
+"""Pixels that are not data: NaN, infinities, and masks of one exact value."""
 
 import numpy as np
 
 from hdphmt_core import Array, parallel_map
-from hdphmt_plugins.restore.masks import places_of
+
+# A mask is connected, of one value, at least 3 pixels thick and this large.
+MIN_MASK = 256
+# Photon counts have wide runs of zeros too, but then zeros are common around the run, or it is
+# specked with other values. Of such a run, only squares too large for chance are a mask.
+_MAX_ALIKE_AROUND = 0.4
+_MAX_SPECKS = 0.005
+_CERTAIN_SIDE = 32
+
+
+def holes_in(plane: Array) -> Array:
+    """Which of the pixels (C, H, W) are missing, or masked in every channel."""
+    masked = np.broadcast_to(_masked(plane), plane.shape)
+    return masked | ~np.isfinite(plane) if plane.dtype.kind == "f" else masked
+
+
+def _masked(plane: Array) -> Array:
+    height, width = plane.shape[1:]
+    across, down = np.ones((height, width - 1), bool), np.ones((height - 1, width), bool)
+    for channel in plane:
+        across &= channel[:, 1:] == channel[:, :-1]
+        down &= channel[1:] == channel[:-1]
+    mask = np.zeros((height, width), bool)
+    if min(height, width) < 3:
+        return mask
+    rows = across[:, 1:] & across[:, :-1]
+    centres = rows[:-2] & rows[1:-1] & rows[2:] & down[1:, 1:-1] & down[:-1, 1:-1]
+    if np.count_nonzero(centres) < MIN_MASK // 3:
+        return mask
+
+    from scipy import ndimage
+
+    # Centres of 3x3 squares of one value: two that touch have the same value.
+    labels, _ = ndimage.label(np.pad(centres, 1))
+    sizes = np.bincount(labels[labels > 0])
+    for number, box in enumerate(ndimage.find_objects(labels), start=1):
+        if sizes[number] >= MIN_MASK // 3:
+            near = tuple(
+                slice(max(side.start - _CERTAIN_SIDE, 0), side.stop + _CERTAIN_SIDE) for side in box
+            )
+            mask[near] |= _grown(labels[near] == number, plane[:, near[0], near[1]])
+    return mask
+
+
+def _grown(centres: Array, pixels: Array) -> Array:
+    """The mask around these centres, or nothing if they are no mask."""
+    from scipy import ndimage
+
+    row, column = np.unravel_index(centres.argmax(), centres.shape)
+    alike = (pixels == pixels[:, row, column, None, None]).all(axis=0)
+    region = ndimage.maximum_filter(centres, 3)
+    around = ndimage.maximum_filter(centres, 9) & ~ndimage.maximum_filter(centres, 5)
+    alike_around = alike[around].mean() if around.any() else 0.0
+    specks = ndimage.minimum_filter(ndimage.maximum_filter(centres, 7), 5) & ~alike
+    if alike_around > _MAX_ALIKE_AROUND or specks.sum() > _MAX_SPECKS * region.sum():
+        squares = ndimage.minimum_filter(region, _CERTAIN_SIDE + 1)
+        region = ndimage.maximum_filter(squares, _CERTAIN_SIDE + 1)
+    elif alike_around < _MAX_ALIKE_AROUND / 2:
+        # Thin corners belong to the mask too, unless its value is common in the data.
+        pieces, _ = ndimage.label(alike)
+        region = pieces == pieces[row, column]
+    return np.asarray(region & (np.count_nonzero(region) >= MIN_MASK))
+
 
 _NEIGHBOURS = np.delete(np.indices((3, 3)).reshape(2, -1), 4, axis=1)
 # A lone pixel stands out by this many upper quartiles of what local peaks do. That is 7.5
@@ -96,3 +158,8 @@ def _far(plane: Array) -> Array:
                 return np.asarray(beyond)
             reach = distances[distances <= 2 * nearest].max()
     return found
+
+
+def places_of(mask: Array) -> Array:
+    """The rows and columns (2, n). `np.nonzero` gives the same, but is far slower in 2-D."""
+    return np.array(np.divmod(np.flatnonzero(mask), mask.shape[1]))

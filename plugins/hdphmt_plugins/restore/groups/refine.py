@@ -1,0 +1,184 @@
+"""One round of self-similarity, as in NL-Bayes (Lebrun, Buades and Morel 2013).
+
+Each group of similar patches shares a Gaussian of its own. A picture is a stack of one plane.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import attrs
+import numpy as np
+
+from hdphmt_core import Array, parallel_map
+from hdphmt_plugins.features.dct import pixel_covariance
+from hdphmt_plugins.restore.groups.filter_kernels import GROUP, filter_groups
+from hdphmt_plugins.restore.groups.kernels import SEARCH_ROWS, match_across_planes, match_patches
+from hdphmt_plugins.restore.lanes import LANES
+
+_BAND_ROWS = 48  # of a picture, in one piece of work
+_MATCHED_COMPONENTS = 4  # the strongest ones
+# Noise is taken to have at least this share of its variance in every direction of a patch.
+_MIN_NOISE_SHARE = 0.02
+# At this pilot variance a group's mean is halfway between its pilot's and its noisy patches'.
+_HALF_GAIN_VARIANCE = 0.15
+
+# From references (G, 3) to a range of rows, and the corners (G, 32, 2) of their groups in it. The
+# planes count as one picture, one above the other.
+Search = Callable[[Array], tuple[slice, Array]]
+
+
+@attrs.frozen(kw_only=True)
+class Round:
+    """Patches of `depth` planes by `side` pixels are matched to one every `stride` pixels."""
+
+    side: int
+    stride: int
+    depth: int = 1
+    # A stack is searched among about so many patches, within so many planes.
+    candidates: int = 0
+    reach: int = 0
+    # Patches are compared in the pilot plus a share of the residual, and their covariance is fitted
+    # with another, so that detail which the pilot lost can come back.
+    match_leak: float = 0.25
+    leak: float
+    inflation: float = 1.25  # of the noise's variance, since matching makes some of it look alike
+    window_width: float = 0.45  # of the Gaussian that weights a patch's pixels, in sides
+    min_variance: float = 0.0  # where the pilot's is lower, it stands
+
+
+def refine(
+    noisy: Array,
+    pilot: Array,
+    variance: Array,
+    lags: Array,
+    plan: Round,
+    phase: int,
+    shifts: Array | None = None,
+) -> Array:
+    """Improve `pilot`, which has this `variance`, from `noisy`. All are (C, n, H, W).
+
+    They are in units of the noise, whose autocovariances are `lags` (C, h, w). Components share
+    their groups, but not their Gaussians: 32 patches are too few to span them together. `phase`
+    moves the grid of references, and the search follows the planes' drift, `shifts` (n, 2).
+    """
+    channels, count, height, width = noisy.shape
+    sides = min(plan.depth, count), plan.side, plan.side
+    matched = slice(_MATCHED_COMPONENTS)
+    guide = pilot[matched] + np.float32(plan.match_leak) * (noisy[matched] - pilot[matched])
+    energies = _box_sums(np.einsum("czyx,czyx->zyx", guide, guide), sides)
+    if shifts is None:
+        guide = np.pad(guide[:, 0], [(0, 0), (0, 0), (0, LANES)])
+        search: Search = partial(_search_plane, guide, energies[0], plan.side)
+        pieces = _bands(energies.shape, plan.stride, phase)
+    else:
+        search = partial(_search_stack, guide, energies, plan, shifts)
+        pieces = _slabs(energies.shape, sides, phase)
+    precisions = [_precision(one, sides) for one in lags]
+    # Correlated noise survives better in a group's mean, since its blotches look alike.
+    half_gains = [_HALF_GAIN_VARIANCE * float(max(1, c.sum(), (c**2).sum() ** 2)) for c in lags]
+    depths, downs, acrosses = (_taper(side, plan.window_width) for side in sides)
+    window = np.outer(np.outer(depths, downs), acrosses)
+    rows = np.add.outer(height * np.arange(sides[0]), np.arange(plan.side)).ravel()
+    noisy, pilot = (
+        np.ascontiguousarray(one).reshape(channels, -1, width) for one in (noisy, pilot)
+    )
+
+    def work(references: Array) -> tuple[slice, list[Array]]:
+        variances = variance[:, *(references + np.array(sides) // 2).T]
+        wanted = variances.max(axis=0) >= plan.min_variance
+        if not wanted.any():
+            return slice(0), []
+        (band, members), found = search(references[wanted]), []
+        for channel, own in enumerate(variances[:, wanted]):
+            kept = own >= plan.min_variance
+            gains = (own[kept] ** 2 / (own[kept] ** 2 + half_gains[channel] ** 2)).astype("f4")
+            model = precisions[channel], gains, plan.leak, GROUP * plan.inflation
+            seen, guessed = noisy[channel, band], pilot[channel, band]
+            found.append(filter_groups(seen, guessed, members[kept], rows, window, *model))
+        return band, found
+
+    # The pilot has a small weight everywhere, so it stands where no group reaches.
+    sums = np.full((channels, 2, count * height, width), 1e-3, np.float32)
+    sums[:, 0] *= pilot
+    for band, found in parallel_map(work, pieces):
+        for total, part in zip(sums, found, strict=False):
+            total[:, band] += part
+    return np.asarray(sums[:, 0] / sums[:, 1]).reshape(channels, count, height, width)
+
+
+def _bands(extent: tuple[int, ...], stride: int, phase: int) -> Iterator[Array]:
+    """A picture's references, in an even number of bands so that two cores end together."""
+    tops, lefts = (_grid(length, stride, phase) for length in extent[1:])
+    for rows in np.array_split(tops, min(2 * -(-extent[1] // (2 * _BAND_ROWS)), len(tops))):
+        yield _references(0, rows, lefts)
+
+
+def _slabs(extent: tuple[int, ...], sides: tuple[int, ...], phase: int) -> Iterator[Array]:
+    """A stack's. Each plane has its own grid, so that no pixel is at a patch's edge in all."""
+    depth, side, _ = sides
+    for z in _grid(extent[0], depth, 2 * phase + phase // 2).tolist():
+        turn = phase + z // depth
+        yield _references(
+            z, _grid(extent[1], side, 3 * turn), _grid(extent[2], side, 5 * turn // 2)
+        )
+
+
+def _search_plane(
+    guide: Array, energies: Array, side: int, references: Array
+) -> tuple[slice, Array]:
+    members = match_patches(guide, energies, np.ascontiguousarray(references[:, 1:]), side)
+    first, last = references[[0, -1], 1].tolist()
+    top = max(0, min(first - SEARCH_ROWS // 2, len(energies) - SEARCH_ROWS))
+    members[..., 0] -= top
+    return slice(top, max(last + SEARCH_ROWS // 2, SEARCH_ROWS) + side), members
+
+
+def _search_stack(
+    guide: Array, energies: Array, plan: Round, shifts: Array, references: Array
+) -> tuple[slice, Array]:
+    z, height, extent = references[0, 0], guide.shape[2], np.array(energies.shape)
+    n_planes = min(2 * plan.reach + 1, len(energies))
+    sides = np.minimum(2 * int(math.sqrt(plan.candidates / n_planes) / 2) + 1, extent[1:])
+    first = int(np.clip(z - n_planes // 2, 0, extent[0] - n_planes))
+    planes = np.arange(first, first + n_planes)
+    offsets = np.c_[planes - z, np.rint(shifts[planes] - shifts[z]) - sides // 2]
+    origins = references[:, None] + offsets.astype(np.int64)
+    origins[..., 1:] = np.clip(origins[..., 1:], 0, extent[1:] - sides)
+    members = match_across_planes(guide, energies, references, origins, *sides.tolist())
+    members[..., 1] += (members[..., 0] - first) * height
+    stop = first + n_planes + guide.shape[1] - len(energies)
+    return slice(first * height, stop * height), np.ascontiguousarray(members[..., 1:])
+
+
+def _grid(length: int, stride: int, phase: int) -> Array:
+    return np.unique(np.r_[0, np.arange(phase % stride, length, stride), length - 1])
+
+
+def _references(z: int, tops: Array, lefts: Array) -> Array:
+    return np.stack(np.meshgrid(z, tops, lefts, indexing="ij"), -1).reshape(-1, 3)
+
+
+def _taper(side: int, width: float) -> Array:
+    distances = (np.arange(side, dtype=np.float32) - (side - 1) / 2) / side
+    return np.asarray(np.exp(-0.5 * (distances / width) ** 2))
+
+
+def _box_sums(values: Array, sides: tuple[int, ...]) -> Array:
+    for axis, side in enumerate(sides):
+        lines = np.moveaxis(values, axis, 0)
+        length = len(lines) - side + 1
+        total = lines[:length].copy(order="K")
+        for start in range(1, side):
+            total += lines[start : start + length]
+        values = np.moveaxis(total, 0, axis)
+    return np.ascontiguousarray(values)
+
+
+def _precision(lags: Array, sides: tuple[int, ...]) -> Array:
+    """Of the noise in a patch, padded to (64, 64); or empty if the noise is white."""
+    if np.count_nonzero(lags) <= 1:
+        return np.empty((0, LANES), np.float32)
+    variances, axes = np.linalg.eigh(pixel_covariance(lags, sides[1]))
+    precision = np.kron(np.eye(sides[0]), (axes / np.maximum(variances, _MIN_NOISE_SHARE)) @ axes.T)
+    return np.pad(precision, (0, LANES - len(precision))).astype(np.float32)
