@@ -10,9 +10,10 @@ from hdphmt._estimators.denoiser import Denoiser
 from hdphmt._io.array_stack import NamedArray
 from hdphmt._presets import Preset
 from hdphmt._seeds import RandomState
-from hdphmt_core import Array, NoiseModel
+from hdphmt_core import Array, InputError, NoiseModel
 from hdphmt_plugins.restore.operators.convolution import Convolution
 from hdphmt_plugins.restore.operators.mask import Mask
+from hdphmt_plugins.restore.operators.psf import gaussian
 
 
 def deblur(
@@ -139,6 +140,28 @@ def inpaint(
     plan = denoiser._planner(sigma, noise, data_range, neighbours, hot_pixels, operator)
     (mean,), _ = denoiser._restore_array(image, axes, None, plan, operator, with_std=False)
     return mean
+
+
+def as_convolution(psf: str) -> Convolution:
+    """The blur that a file holds, or that a text such as "gaussian:1.5" describes."""
+    if psf.strip().lower().startswith("gaussian:"):
+        try:
+            widths = tuple(map(float, psf.partition(":")[2].split(",")))
+        except ValueError:
+            widths = ()
+        largest = 40 if len(widths) == 3 else 200
+        if not (len(widths) <= 3 and any(widths) and all(0 <= one <= largest for one in widths)):
+            raise InputError(
+                f"the PSF {psf!r} needs one, two or three widths in pixels, above 0 and up to "
+                f"{largest}, as in gaussian:1.5 or gaussian:3,1.2,1.2."
+            )
+        return Convolution(gaussian(widths * 2 if len(widths) == 1 else widths))
+    from hdphmt._io.images import read_image
+
+    channels = read_image(psf).channels_first
+    if (channels != channels[0]).any():
+        raise InputError(f"{psf} has {len(channels)} channels that differ. Give a grey PSF.")
+    return Convolution(channels[0])
 
 
 def _in_plane_order(blur: Convolution, picture: NamedArray) -> Convolution:
