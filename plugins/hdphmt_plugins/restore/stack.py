@@ -1,7 +1,7 @@
 """A stack of planes with named axes, read lazily. Arrays and files both come to this."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import attrs
@@ -31,6 +31,8 @@ class Stack:
     mask: Callable[[int], Array] | None = None
     deviation: Callable[[int], Array] | None = None
     is_complex: bool = False
+    metadata: Mapping[str, Any] = attrs.field(factory=dict)  # as a `Series` has it
+    channel: tuple[int, int] = (0, 1)  # which of how many, if it came from `by_channel`
 
     def __attrs_post_init__(self) -> None:
         if self.plane_shape[0] > MAX_CHANNELS:
@@ -60,8 +62,10 @@ class Stack:
         if "C" not in self.axes:
             yield self, numbers.ravel()
             return
-        for own in np.moveaxis(numbers, self.axes.index("C"), 0):
-            yield self._of_planes(own, self.axes.replace("C", "", 1)), own.ravel()
+        each = np.moveaxis(numbers, self.axes.index("C"), 0)
+        for channel, own in enumerate(each):
+            stack = self._of_planes(own, self.axes.replace("C", "", 1))
+            yield attrs.evolve(stack, channel=(channel, len(each))), own.ravel()
 
     def _of_planes(self, numbers: Array, axes: str) -> "Stack":
         def renumbered(read: Any) -> Any:
