@@ -3,19 +3,35 @@
 from hdphmt_core.arrays import Array, Parameters, Rng
 from hdphmt_core.errors import ConfigError, InputError, PluginError, unknown
 from hdphmt_core.interfaces.backend import Backend
-from hdphmt_core.interfaces.columns import CensoredEmission, ContinuousEmission
-from hdphmt_core.interfaces.emission import ConjugateEmission, Emission, NoisyEmission
+from hdphmt_core.interfaces.emission import (
+    CensoredEmission,
+    CompiledPredictive,
+    ConditionalEmission,
+    ConjugateEmission,
+    ContinuousEmission,
+    Emission,
+    IncompleteEmission,
+    LogPredictive,
+    NoisyEmission,
+    Update,
+    WienerEmission,
+)
 from hdphmt_core.interfaces.features import FeatureTransform, InvertibleTransform
 from hdphmt_core.interfaces.format import Format, Series
-from hdphmt_core.interfaces.gaussian import WienerEmission
 from hdphmt_core.interfaces.head import DifferentiableEmission, Head, Scene, WordTransform
-from hdphmt_core.interfaces.missing import IncompleteEmission
 from hdphmt_core.interfaces.noise import NoiseModel, NoiseSample
 from hdphmt_core.interfaces.operator import Operator
 from hdphmt_core.interfaces.part import fitted, positive, require, within
-from hdphmt_core.interfaces.predictive import CompiledPredictive, LogPredictive, Update
-from hdphmt_core.interfaces.propagator import Evidence, Linear, Lookup, Marginals, Propagator
-from hdphmt_core.interfaces.sampler import Problem, Sampler
+from hdphmt_core.interfaces.propagator import (
+    Beam,
+    Evidence,
+    ImpossibleError,
+    Linear,
+    Lookup,
+    Marginals,
+    Propagator,
+)
+from hdphmt_core.interfaces.sampler import Problem, Sampler, StickySampler
 from hdphmt_core.interfaces.stage import (
     Estimate,
     Inner,
@@ -28,8 +44,8 @@ from hdphmt_core.interfaces.stage import (
 )
 from hdphmt_core.interfaces.task import Task
 from hdphmt_core.interfaces.topology import Topology, split_levels
-from hdphmt_core.model.chain import run_chains
-from hdphmt_core.model.data import Batch, Dataset, Observed
+from hdphmt_core.model.chain import run_chains, truncation_binds, warn_if_unsettled
+from hdphmt_core.model.data import Batch, Dataset, Observed, bind
 from hdphmt_core.model.forest import Forest, Schedule
 from hdphmt_core.model.hdp import (
     Franchise,
@@ -38,10 +54,10 @@ from hdphmt_core.model.hdp import (
     sample_dirichlet,
     sample_tables,
 )
-from hdphmt_core.model.inference import Inference, simulate_states
+from hdphmt_core.model.inference import Inference, Tally, simulate_states, simulate_values
 from hdphmt_core.model.propagation import CompiledPropagator
 from hdphmt_core.model.pyramids import sample_trees, word_start
-from hdphmt_core.model.records import Counts, Draw, Fit, Transitions, storable
+from hdphmt_core.model.records import PROBABILITY_FLOOR, Counts, Draw, Fit, Transitions, storable
 from hdphmt_core.runtime.compiler import jit
 from hdphmt_core.runtime.config import build, describe
 from hdphmt_core.runtime.execution import distribute, parallel_map, progress
@@ -51,12 +67,15 @@ from hdphmt_core.runtime.model_file import load_model, save_model
 from hdphmt_core.runtime.registry import resolve
 
 __all__ = [
+    "PROBABILITY_FLOOR",
     "Array",
     "Backend",
     "Batch",
+    "Beam",
     "CensoredEmission",
     "CompiledPredictive",
     "CompiledPropagator",
+    "ConditionalEmission",
     "ConfigError",
     "ConjugateEmission",
     "ContinuousEmission",
@@ -73,6 +92,7 @@ __all__ = [
     "Format",
     "Franchise",
     "Head",
+    "ImpossibleError",
     "IncompleteEmission",
     "Inference",
     "Inner",
@@ -101,6 +121,8 @@ __all__ = [
     "Series",
     "StackPass",
     "Stage",
+    "StickySampler",
+    "Tally",
     "Task",
     "Topology",
     "Transitions",
@@ -108,6 +130,7 @@ __all__ = [
     "Update",
     "WienerEmission",
     "WordTransform",
+    "bind",
     "build",
     "compiled",
     "compiled_with_callbacks",
@@ -131,9 +154,12 @@ __all__ = [
     "sample_trees",
     "save_model",
     "simulate_states",
+    "simulate_values",
     "split_levels",
     "storable",
+    "truncation_binds",
     "unknown",
+    "warn_if_unsettled",
     "within",
     "word_start",
 ]

@@ -82,6 +82,37 @@ class Marginals:
     child_counts: Array | None = None
 
 
+class ImpossibleError(InputError):
+    """Evidence whose probability is zero."""
+
+    def __init__(self, message: str = "") -> None:
+        super().__init__(message or "the values are impossible under every choice of states.")
+
+
+@attrs.frozen(eq=False)
+class Beam:
+    """Slice variables, which leave unlikely states out of a draw and keep the posterior.
+
+    A state's score at a node is its upward belief times its mean transition probability. A state
+    within `width` of the best score is always in the beam. One that is a further factor f below is
+    in it with the probability 1 / f, and then counts f times. The current state is always in it.
+    This is beam sampling (Van Gael, Saatci, Teh and Ghahramani 2008), sliced on the beliefs.
+
+    Parameters
+    ----------
+    width : float
+        Between 0 and 1.
+    current : ndarray of shape (n,)
+        The nodes' states so far.
+    slices : ndarray of shape (n,)
+        Uniform on (0, 1].
+    """
+
+    width: float
+    current: Array
+    slices: Array
+
+
 class Propagator(ABC):
     """Belief propagation under one set of transitions.
 
@@ -111,6 +142,13 @@ class Propagator(ABC):
     @abstractmethod
     def most_likely(self, schedule: Schedule, evidence: Evidence) -> Array:
         """The most probable joint states, by max-product."""
+
+    def draw_in_beam(
+        self, schedule: Schedule, evidence: Evidence, uniforms: Array, beam: Beam
+    ) -> tuple[Array, float]:
+        """A step from the beam's current states that keeps their posterior, and an estimate of the
+        log-likelihood that errs on the high side. By default it is `draw`."""
+        return self.draw(schedule, evidence, uniforms)
 
     def pruned_marginals(self, schedule: Schedule, evidence: Array, tolerance: float) -> Array:
         """The marginals (n, K), for which messages may leave out unlikely states.

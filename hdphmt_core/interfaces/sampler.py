@@ -1,7 +1,7 @@
 """Samplers: a start and a step. The chain driver does the rest."""
 
 from abc import abstractmethod
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import attrs
 import numpy as np
@@ -63,6 +63,9 @@ class Sampler(Part):
     exact: ClassVar[bool] = True
     # Whether each draw has exactly `max_states` states, which keep their numbers.
     is_truncated: ClassVar[bool] = True
+    # Whether it heeds all of `Observed`, as `Inference.assign` does. One that reads only the
+    # batches' values is refused data with hidden nodes, censored values or a weight.
+    reads_masks: ClassVar[bool] = False
 
     max_states: int = attrs.field(default=32, validator=within(1, MAX_STATES))
     sweeps: int = attrs.field(default=100, validator=within(1))
@@ -87,11 +90,23 @@ class Sampler(Part):
     def check(self, emission: Emission, noisy: bool) -> None:
         """Raise a `ConfigError` if this sampler cannot work with the emission, or with noise."""
 
+    def sample_hyperparameters(self, rng: Rng) -> tuple[float, float, float]:
+        """Alpha, gamma and the stickiness from their prior, which the Geweke test holds it to.
+
+        Override it if the steps learn any of them.
+        """
+        return self.alpha, self.gamma, 0.0
+
+    def without_moves(self) -> Self:
+        """A copy that never splits or merges states; itself if it never does."""
+        return self
+
     def first_draw(self, problem: Problem, rng: Rng, parameters: Parameters | None = None) -> Draw:
         """A start with uniform transitions, and `parameters` or else the emission's own start."""
         data, n_states = problem.data, self.max_states
         if parameters is None:
-            parameters = problem.emission.initial_parameters(data.some_values(rng), n_states, rng)
+            values = data.some_values(rng, emission=problem.emission)
+            parameters = problem.emission.initial_parameters(values, n_states, rng)
         else:
             n_states = len(next(iter(parameters.values())))
         uniform = np.full(n_states, 1 / n_states)
@@ -122,3 +137,30 @@ class Sampler(Part):
     def assignments(self, problem: Problem, state: Any) -> Array | None:
         """The nodes' states (N,), numbered as in `draw`, if `state` holds them."""
         return None
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class StickySampler(Sampler):
+    """A sampler under the sticky prior of `Franchise`, which favours staying in a state.
+
+    Parameters
+    ----------
+    stickiness : float
+        A count that the prior adds to each state's transition to itself.
+    resample_stickiness : bool
+        Learn it. The setting is then only where a chain starts.
+    """
+
+    # A stickiness that is learned is one of these, in steps of a third, all equally likely.
+    STICKINESSES: ClassVar[Array] = np.geomspace(0.1, 1e5, 49)
+
+    stickiness: float = attrs.field(default=0.0, validator=within(0))
+    resample_stickiness: bool = False
+
+    def sample_hyperparameters(self, rng: Rng) -> tuple[float, float, float]:
+        kappa = rng.choice(self.STICKINESSES) if self.resample_stickiness else self.stickiness
+        return self.alpha, self.gamma, float(kappa)
+
+    def first_draw(self, problem: Problem, rng: Rng, parameters: Parameters | None = None) -> Draw:
+        first = super().first_draw(problem, rng, parameters)
+        return attrs.evolve(first, stickiness=self.stickiness)

@@ -1,66 +1,174 @@
 """Observations on forests, served in batches of whole trees."""
 
 import operator
-from collections.abc import Callable, Generator, Iterable, Iterator
-from functools import reduce
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from functools import cached_property, reduce
 from itertools import islice
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import attrs
 import numpy as np
 
 from hdphmt_core.arrays import Array, Rng
 from hdphmt_core.errors import InputError
+from hdphmt_core.interfaces.emission import ConditionalEmission, Emission, IncompleteEmission
+from hdphmt_core.interfaces.part import require
 from hdphmt_core.model.forest import Forest, Schedule
 from hdphmt_core.runtime.execution import current_runtime, for_worker, parallel_map
 
 Result = TypeVar("Result")
+Family = TypeVar("Family", bound=Emission)
 
 # Batches that a worker adds up before it reports. One machine adds in the same order.
 SHARE_BATCHES = 8
+GAPS = "a row that lacks only some of its columns"
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, slots=False)
 class Observed:
-    """A forest with a value at each node.
+    """A forest with a value at each node, and what else is known of the nodes.
 
     Parameters
     ----------
     forest : Forest
         Of N nodes.
     values : ndarray of shape (N, D)
-        What they emit.
+        What they emit. NaN is missing.
     group : ndarray of shape (N,), optional
         Each node's level, or kind of noise.
+    hidden : ndarray of bool of shape (N,), optional
+        True for a node with no observation, whose values are ignored. So is a row of NaN.
+    censored : ndarray of bool of shape (N, D), optional
+        True where a value is only a lower bound.
+    known : ndarray of shape (N,), optional
+        A node's state, or -1.
+    weight : float
+        The power to which the values' likelihood is raised. Below 1 it is tempered.
     """
 
     forest: Forest
     values: Array
     group: Array = attrs.field()
+    hidden: Array | None = attrs.field(default=None, kw_only=True)
+    censored: Array | None = attrs.field(default=None, kw_only=True)
+    known: Array | None = attrs.field(default=None, kw_only=True)
+    weight: float = attrs.field(default=1.0, kw_only=True)
 
     @group.default
     def _one_group(self) -> Array:
         return np.zeros(len(self.forest), np.uint8)
 
     def __attrs_post_init__(self) -> None:
-        if self.values.ndim != 2 or len(self.values) != len(self.forest):
+        n_nodes, values = len(self.forest), self.values
+        if values.ndim != 2 or len(values) != n_nodes:
             raise InputError(
-                f"a forest of {len(self.forest)} nodes needs values of shape "
-                f"({len(self.forest)}, D), not {self.values.shape}."
+                f"a forest of {n_nodes} nodes needs values of shape ({n_nodes}, D), "
+                f"not {values.shape}."
             )
+        shapes = {"hidden": (n_nodes,), "censored": values.shape, "known": (n_nodes,)}
+        for name, mask in self._masks().items():
+            if np.shape(mask) != shapes[name]:
+                raise InputError(f"{name} must have the shape {shapes[name]}, not {mask.shape}.")
+        hidden = np.zeros(n_nodes, bool) if self.hidden is None else np.array(self.hidden, bool)
+        if values.size:
+            suspects = np.flatnonzero(np.isnan(values[:, 0]))
+            hidden[suspects] |= np.isnan(values[suspects]).all(axis=1)
+        object.__setattr__(self, "hidden", hidden if hidden.any() else None)
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    @classmethod
+    def joined(cls, parts: "Sequence[Observed]") -> "Observed":
+        """One forest with the nodes of `parts`, one after another. It has the first's weight."""
+        masks: dict[str, Any] = {}
+        for name, blank in ("hidden", False), ("censored", False), ("known", -1):
+            given = [part._masks().get(name) for part in parts]
+            for like in [mask for mask in given if mask is not None][:1]:
+                masks[name] = np.concatenate(
+                    [
+                        np.full((len(part), *like.shape[1:]), blank) if mask is None else mask
+                        for part, mask in zip(parts, given, strict=True)
+                    ]
+                )
+        return cls(
+            Forest.joined([part.forest for part in parts]),
+            np.concatenate([part.values for part in parts]),
+            np.concatenate([part.group for part in parts]),
+            weight=parts[0].weight,
+            **masks,
+        )
+
+    def take(self, rows: Array) -> "Observed":
+        """Those rows, in that order. One whose parent is not among them becomes a root."""
+        masks: dict[str, Any] = {name: mask[rows] for name, mask in self._masks().items()}
+        nodes = self.forest.take(rows), self.values[rows], self.group[rows]
+        return Observed(*nodes, weight=self.weight, **masks)
 
     def random_trees(self, count: int, rng: Rng) -> "Observed":
         """At most `count` of the trees, chosen without replacement."""
         n_trees = int((self.forest.parent < 0).sum())
         if count >= n_trees:
             return self
-        forest, rows = self.forest.subforest(rng.choice(n_trees, count, replace=False))
-        return Observed(forest, self.values[rows], self.group[rows])
+        chosen = rng.choice(n_trees, count, replace=False)
+        return self.take(np.flatnonzero(np.isin(self.forest.ancestry()[0], chosen)))
+
+    def seen_by(self, emission: Emission | None) -> Array:
+        """The values as `emission` takes them: beside their parents', if it is conditional."""
+        return _seen_by(emission, self.values, self.forest.parent, self.hidden)
+
+    def present(self, rows: Array) -> Array:
+        """Those of the `rows` (N, ...) whose nodes have an observation."""
+        return _without(rows, self.hidden)
+
+    @cached_property
+    def has_gaps(self) -> bool:
+        """Whether some value is censored, or some row lacks only some of its columns."""
+        return self.censored is not None or bool(np.isnan(self.present(self.values)).any())
+
+    def _masks(self) -> dict[str, Array]:
+        masks = {"hidden": self.hidden, "censored": self.censored, "known": self.known}
+        return {name: mask for name, mask in masks.items() if mask is not None}
+
+
+def _seen_by(
+    emission: Emission | None, values: Array, parent: Array, hidden: Array | None
+) -> Array:
+    if not isinstance(emission, ConditionalEmission):
+        return values
+    is_unseen = parent < 0 if hidden is None else (parent < 0) | hidden[parent]
+    return np.hstack([values, np.where(is_unseen[:, None], np.nan, values[parent])])
+
+
+def _without(rows: Array, hidden: Array | None) -> Array:
+    return rows if hidden is None else rows[~hidden]
+
+
+def bind(emission: Family, observed: Observed) -> Family:
+    """Bind an emission to the nodes that have an observation.
+
+    Parameters
+    ----------
+    emission : Emission
+        The family.
+    observed : Observed
+        What it is to learn from.
+
+    Returns
+    -------
+    Emission
+        A copy whose prior has the dimension and the scale of those values.
+    """
+    if observed.hidden is not None and observed.hidden.all():
+        raise InputError("every value is missing.")
+    if np.isnan(observed.present(observed.values)).any():
+        require(emission, IncompleteEmission, GAPS)
+    return emission.bind(observed.present(observed.seen_by(emission)))
 
 
 @attrs.frozen(eq=False)
 class Batch:
-    """Some whole trees of a dataset.
+    """Some whole trees of a dataset. Its arrays are those of `Observed`, in the schedule's order.
 
     Parameters
     ----------
@@ -78,13 +186,31 @@ class Batch:
 
     @property
     def values(self) -> Array:
-        """(n, D), in the schedule's order."""
         return self.observed.values.take(self.schedule.nodes, axis=0)
 
     @property
     def group(self) -> Array:
-        """(n,), in the schedule's order."""
         return self.observed.group.take(self.schedule.nodes)
+
+    @property
+    def hidden(self) -> Array | None:
+        return self._own(self.observed.hidden)
+
+    @property
+    def censored(self) -> Array | None:
+        return self._own(self.observed.censored)
+
+    @property
+    def known(self) -> Array | None:
+        return self._own(self.observed.known)
+
+    def seen_by(self, emission: Emission) -> Array:
+        """The values as `emission` takes them: beside their parents', if it is conditional."""
+        return _seen_by(emission, self.values, self.schedule.parent, self.hidden)
+
+    def present(self, rows: Array) -> Array:
+        """Those of the `rows` (n, ...) whose nodes have an observation."""
+        return _without(rows, self.hidden)
 
     def groups(self) -> Iterator[tuple[int, Array]]:
         """Each group present, with the positions of its nodes in the schedule."""
@@ -92,23 +218,14 @@ class Batch:
         for number in np.flatnonzero(np.bincount(group)):
             yield int(number), np.flatnonzero(group == number)
 
+    def _own(self, mask: Array | None) -> Array | None:
+        return None if mask is None else mask[self.schedule.nodes]
 
-@attrs.frozen(eq=False)
-class _DetachedBatch(Batch):
-    """A batch whose `observed` is its own nodes alone, in order, so that it is light to send."""
-
-    @classmethod
-    def of(cls, batch: Batch) -> "_DetachedBatch":
-        forest = Forest(batch.schedule.parent, batch.schedule.label)
-        return cls(batch.index, Observed(forest, batch.values, batch.group), batch.schedule)
-
-    @property
-    def values(self) -> Array:
-        return self.observed.values.copy()
-
-    @property
-    def group(self) -> Array:
-        return self.observed.group
+    def _detached(self) -> "Batch":
+        """With its own nodes alone, so that it is light to send."""
+        nodes = self.schedule.nodes
+        in_order = attrs.evolve(self.schedule, nodes=np.arange(len(nodes)))
+        return Batch(self.index, self.observed.take(nodes), in_order)
 
 
 class Dataset:
@@ -152,7 +269,7 @@ class Dataset:
                 return _sum(_sum(islice(results, SHARE_BATCHES)) for _ in starts)
             finally:
                 results.close()
-        shares = (map(_DetachedBatch.of, batches[at : at + SHARE_BATCHES]) for at in starts)
+        shares = (map(Batch._detached, batches[at : at + SHARE_BATCHES]) for at in starts)
         held = cluster.hold(self, which.indices(len(self.batches)), lambda: map(list, shares))
         total: Result = _sum(
             cluster.map(for_worker(lambda share: _sum(map(function, share))), held)
@@ -172,13 +289,13 @@ class Dataset:
                 offset = done
         return gathered
 
-    def some_values(self, rng: Rng, limit: int = 50_000) -> Array:
-        """About `limit` random rows, or all if there are fewer: enough to start a model."""
-        if self.n_nodes <= limit:
-            return np.concatenate([item.values for item in self.observed])
+    def some_values(self, rng: Rng, limit: int = 50_000, emission: Emission | None = None) -> Array:
+        """About `limit` random observed rows, as `emission` takes them: enough to start a model."""
         share = limit / self.n_nodes
-        sets = [item.values for item in self.observed]
-        return np.concatenate([values[rng.random(len(values)) < share] for values in sets])
+        sets = (item.present(item.seen_by(emission)) for item in self.observed)
+        return np.concatenate(
+            [values[rng.random(len(values)) < share] if share < 1 else values for values in sets]
+        )
 
 
 def _sum(terms: Iterable[Result]) -> Result:

@@ -114,11 +114,18 @@ class Forest:
         looped = ancestor[~is_root[ancestor]].min()
         raise InputError(f"row {looped} is its own ancestor: the parents form a cycle.")
 
+    def take(self, rows: Array) -> "Forest":
+        """Those nodes, in that order. One whose parent is not among them becomes a root."""
+        position = np.full(len(self) + 1, -1)
+        position[rows] = np.arange(len(rows))
+        parent = position[self.parent[rows]]
+        is_cut = (parent < 0) & (self.parent[rows] >= 0)
+        return Forest(parent, np.where(is_cut, 0, self.label[rows]))
+
     def subforest(self, trees: Array) -> tuple["Forest", Array]:
         """The forest of the given trees alone, and the rows that its nodes had here."""
         rows = np.flatnonzero(np.isin(self.ancestry()[0], trees))
-        parent = np.where(self.parent[rows] < 0, -1, np.searchsorted(rows, self.parent[rows]))
-        return Forest(parent, self.label[rows]), rows
+        return self.take(rows), rows
 
     @cached_property
     def schedules(self) -> tuple[Schedule, ...]:

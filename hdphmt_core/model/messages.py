@@ -15,6 +15,7 @@ from hdphmt_core.model.vector_math import (
     fast_exp,
     fast_log,
     fast_max,
+    fast_min,
     run_search,
     run_sum,
     use_widest_vectors,
@@ -25,6 +26,9 @@ from hdphmt_core.runtime.compiler import jit
 CHUNK = 256
 # Marginals below this are flushed to zero, to keep denormals out of the next product.
 NEGLIGIBLE = 1e-20
+# A message under this, in float32 and in float64, may have lost its largest terms to underflow.
+# Only transitions with zeros, or all but zeros, give one.
+LEAST_MESSAGE = (1e-15, 1e-200)
 
 
 @jit
@@ -77,11 +81,13 @@ def pass_upward(
     """Fill `beliefs` (n, K) with p(subtree | state), scaled; return the log-likelihood (eq. 37).
 
     `messages` are kept if it has n rows, else it is scratch of `chunk` rows. `leaf_log_messages`
-    (labels, V, K), unless empty, replaces the leaves' products by a look-up.
+    (labels, V, K), unless empty, replaces the leaves' products by a look-up. The result is minus
+    infinity if a message is too small to trust: `pass_upward_in_logs` is then needed.
     """
     use_widest_vectors()
     n_nodes, n_states = beliefs.shape
     log_likelihood, start = 0.0, 0
+    least, trusted = beliefs.dtype.type(1), LEAST_MESSAGE[beliefs.itemsize // 8]
     while start < n_nodes:  # in runs that ignore the blocks, which in a chain are single nodes
         stop = start
         while stop < min(start + chunk, n_nodes) and not is_leaf[stop]:
@@ -123,13 +129,15 @@ def pass_upward(
                     above = parent[start + row]
                     for state in range(n_states):
                         beliefs[above, state] += fast_log(sent[row, state])
+                        least = fast_min(least, sent[row, state])
             else:
                 for node in range(start, stop):
                     total = beliefs.dtype.type(0)
                     for state in range(n_states):
                         total += root[direction, state] * beliefs[node, state]
                     log_likelihood += np.log(np.float64(total))
-    return log_likelihood
+                    least = fast_min(least, total)
+    return log_likelihood if least > trusted else -np.inf
 
 
 @jit
@@ -223,25 +231,92 @@ def marginalise_downward(
 
 
 @jit
-def max_product(
-    scores: Array, parent: Array, label: Array, log_root: Array, log_child: Array
-) -> Array:
-    """The most probable joint states. `scores` (n, K) starts as the log evidence and is spent."""
+def pass_upward_in_logs(
+    scores: Array, parent: Array, label: Array, log_root: Array, log_child: Array, maximise: bool
+) -> float:
+    """Turn the log evidence `scores` (n, K) into log p(subtree | state), up to a constant each.
+
+    Nothing leaves the logs, so zeros are exact. Returns the log-likelihood; or, to `maximise`, the
+    log-probability of the likeliest states.
+    """
+    use_widest_vectors()
     n_nodes, n_states = scores.shape
+    total = 0.0
     for node in range(n_nodes - 1, -1, -1):
-        above, direction = parent[node], label[node]
-        if above >= 0:
-            peak = _peak(scores, node)
+        above, direction, peak = parent[node], label[node], _peak(scores, node)
+        if peak == -np.inf:
+            return -np.inf
+        total += peak
+        for state in range(n_states):
+            scores[node, state] -= peak
+        rows = log_child[direction] if above >= 0 else log_root[direction : direction + 1]
+        for row in range(len(rows)):
+            message = -np.inf
             for state in range(n_states):
-                best = -np.inf
-                for below in range(n_states):
-                    best = fast_max(best, log_child[direction, state, below] + scores[node, below])
-                scores[above, state] += best - peak
-    states = np.zeros(n_nodes, np.int32)
+                message = fast_max(message, rows[row, state] + scores[node, state])
+            if not maximise and message > -np.inf:
+                terms = 0.0
+                for state in range(n_states):
+                    terms += fast_exp(rows[row, state] + scores[node, state] - message)
+                message += fast_log(terms)
+            if above >= 0:
+                scores[above, row] += message
+            else:
+                total += message
+    return total
+
+
+@jit
+def _given_parent(logs: Array, scores: Array, shares: Array) -> None:
+    """Fill `shares` (K,) with a node's posterior, given the `logs` of its parent's transitions."""
+    peak, total = -np.inf, 0.0
+    for state in range(len(shares)):
+        peak = fast_max(peak, logs[state] + scores[state])
+    for state in range(len(shares)):
+        shares[state] = fast_exp(logs[state] + scores[state] - peak)
+        total += shares[state]
+    shares /= total
+
+
+@jit
+def choose_in_logs(
+    scores: Array, parent: Array, label: Array, log_root: Array, log_child: Array, uniforms: Array
+) -> Array:
+    """Each state given its parent's: drawn, or the likeliest if `uniforms` is empty."""
+    n_nodes, n_states = scores.shape
+    states, shares = np.zeros(n_nodes, np.int32), np.empty(n_states)
     for node in range(n_nodes):
         above, direction = parent[node], label[node]
-        row = log_root[direction] if above < 0 else log_child[direction, states[above]]
-        for state in range(1, n_states):
-            if row[state] + scores[node, state] > row[states[node]] + scores[node, states[node]]:
-                states[node] = state
+        logs = log_root[direction] if above < 0 else log_child[direction, states[above]]
+        if len(uniforms):
+            _given_parent(logs, scores[node], shares)
+            remaining = uniforms[node]
+            for state in range(n_states):
+                if remaining >= 0 and shares[state] > 0:
+                    states[node], remaining = state, remaining - shares[state]
+        else:
+            best = -np.inf
+            for state in range(n_states):
+                if logs[state] + scores[node, state] > best:
+                    states[node], best = state, logs[state] + scores[node, state]
     return states
+
+
+@jit
+def marginalise_in_logs(
+    scores: Array, parent: Array, label: Array, log_root: Array, log_child: Array, counts: Array
+) -> Array:
+    """The marginals (n, K). `counts` (labels, K, K) gains the expected transitions."""
+    marginals, shares = np.zeros_like(scores), np.empty(scores.shape[1])
+    for node in range(len(scores)):
+        above, direction = parent[node], label[node]
+        if above < 0:
+            _given_parent(log_root[direction], scores[node], marginals[node])
+            continue
+        for row in range(len(shares)):
+            if marginals[above, row] > 0:
+                _given_parent(log_child[direction, row], scores[node], shares)
+                for state in range(len(shares)):
+                    marginals[node, state] += marginals[above, row] * shares[state]
+                    counts[direction, row, state] += marginals[above, row] * shares[state]
+    return marginals

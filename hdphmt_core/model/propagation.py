@@ -2,18 +2,27 @@
 
 import math
 import threading
+from functools import cached_property
 from typing import Any
 
 import attrs
 import numpy as np
 
 from hdphmt_core.arrays import Array
-from hdphmt_core.errors import InputError
-from hdphmt_core.interfaces.propagator import Evidence, Linear, Lookup, Marginals, Propagator
+from hdphmt_core.interfaces.propagator import (
+    Beam,
+    Evidence,
+    ImpossibleError,
+    Linear,
+    Lookup,
+    Marginals,
+    Propagator,
+)
 from hdphmt_core.model import messages
 from hdphmt_core.model.forest import Schedule
-from hdphmt_core.model.pruned_messages import pruned_marginals
-from hdphmt_core.model.records import Transitions
+from hdphmt_core.model.pruned_messages import draw_in_beam, pruned_marginals
+from hdphmt_core.model.records import PROBABILITY_FLOOR, Transitions
+from hdphmt_core.model.vector_math import STRIP
 from hdphmt_core.runtime.blas import aligned, aligned_copy, product_rows
 
 # Rounding in float32 grows with the messages that a node sums; past this many it uses float64.
@@ -48,15 +57,16 @@ class _Matrices:
     root: Array
     child: Array
     child_to_parent: Array
-    ceilings: Array
 
     @classmethod
     def of(cls, transitions: Transitions, dtype: np.dtype[Any]) -> "_Matrices":
         n_roots, n_states = transitions.root.shape
         stacked = np.concatenate([transitions.root, transitions.child.reshape(-1, n_states)])
         rows = aligned_copy(stacked, dtype)
+        if dtype == np.float32:  # only pruning, which is not exact, takes zeros in this precision
+            np.maximum(rows, PROBABILITY_FLOOR, out=rows)
         child = rows[n_roots:].reshape(transitions.child.shape)
-        return cls(rows, rows[:n_roots], child, aligned_copy(child.mT, dtype), child.max(axis=1))
+        return cls(rows, rows[:n_roots], child, aligned_copy(child.mT, dtype))
 
 
 @attrs.frozen(eq=False)
@@ -72,7 +82,11 @@ def _factors(evidence: Evidence) -> tuple[Array, Array, Array]:
     if isinstance(evidence, Linear):
         return evidence.features, np.empty(0, np.int64), evidence.coefficients
     if isinstance(evidence, Lookup):
-        return evidence.table, evidence.index, np.empty((0, 0), evidence.table.dtype)
+        return (
+            evidence.table,
+            evidence.index.astype(np.int64, copy=False),
+            np.empty((0, 0), evidence.table.dtype),
+        )
     return evidence, np.arange(len(evidence)), np.empty((0, 0), evidence.dtype)
 
 
@@ -91,10 +105,13 @@ class CompiledPropagator(Propagator):
         self._leaf_lookup: tuple[Array, Array] | None = None
 
     def log_likelihood(self, schedule: Schedule, evidence: Evidence) -> float:
-        return self._upward(schedule, evidence, keep_leaves=False).log_likelihood
+        upward = self._upward(schedule, evidence, keep_leaves=False)
+        return upward.log_likelihood if upward else self._in_logs(schedule, evidence)[0]
 
     def draw(self, schedule: Schedule, evidence: Evidence, uniforms: Array) -> tuple[Array, float]:
-        upward = self._upward(schedule, evidence)
+        if not (upward := self._upward(schedule, evidence)):
+            log_likelihood, tree = self._in_logs(schedule, evidence)
+            return messages.choose_in_logs(*tree, uniforms), log_likelihood
         rows, n_roots = upward.matrices.rows, len(self.transitions.root)
         states = messages.draw_downward(
             upward.beliefs, schedule.parent, schedule.label, rows, n_roots, uniforms
@@ -102,39 +119,102 @@ class CompiledPropagator(Propagator):
         return states, upward.log_likelihood
 
     def marginals(self, schedule: Schedule, evidence: Evidence, counts: bool = False) -> Marginals:
-        upward = self._upward(schedule, evidence, keep_messages=True)
-        root, child = upward.matrices.root, upward.matrices.child
-        pair_sums = np.zeros(child.shape if counts else (0, 0, 0))
-        structure = schedule.parent, schedule.label, schedule.block_starts
-        messages.marginalise_downward(
-            upward.beliefs, upward.messages, *structure, root, child, pair_sums
-        )
+        if upward := self._upward(schedule, evidence, keep_messages=True):
+            root, child = upward.matrices.root, upward.matrices.child
+            found, log_likelihood = upward.beliefs, upward.log_likelihood
+            pairs = np.zeros(child.shape if counts else (0, 0, 0))
+            structure = schedule.parent, schedule.label, schedule.block_starts
+            messages.marginalise_downward(found, upward.messages, *structure, root, child, pairs)
+            pairs = pairs * child if counts else pairs
+        else:
+            log_likelihood, tree = self._in_logs(schedule, evidence)
+            pairs = np.zeros(self.transitions.child.shape)
+            found = messages.marginalise_in_logs(*tree, pairs)
         if not counts:
-            return Marginals(upward.beliefs, upward.log_likelihood)
+            return Marginals(found, log_likelihood)
         is_root = schedule.parent < 0
-        root_counts = np.eye(len(root))[:, schedule.label[is_root]] @ upward.beliefs[is_root]
-        return Marginals(upward.beliefs, upward.log_likelihood, root_counts, pair_sums * child)
+        roots = np.eye(len(self.transitions.root))[:, schedule.label[is_root]] @ found[is_root]
+        return Marginals(found, log_likelihood, roots, pairs)
+
+    def most_likely(self, schedule: Schedule, evidence: Evidence) -> Array:
+        self.check(schedule, evidence)
+        return messages.choose_in_logs(*self._in_logs(schedule, evidence, True)[1], np.empty(0))
+
+    def draw_in_beam(
+        self, schedule: Schedule, evidence: Evidence, uniforms: Array, beam: Beam
+    ) -> tuple[Array, float]:
+        table, index, coefficients = _factors(evidence)
+        if not self._is_floored or self._precision(schedule, table, coefficients) != np.float32:
+            return self.draw(schedule, evidence, uniforms)
+        self.check(schedule, evidence)
+        found, shape = self._matrices_in(table.dtype), (len(uniforms), self.transitions.n_states)
+        states, log_likelihood = draw_in_beam(
+            *(np.ascontiguousarray(table), index, aligned_copy(coefficients, np.float32)),
+            *(schedule.parent, schedule.label, found.root, found.rows, self._strips),
+            *(self._log_guides, math.log(beam.width), beam.current),
+            *(
+                beam.slices,
+                uniforms,
+                _scratch.table((shape[0], self._strips.shape[1]), table.dtype),
+            ),
+        )
+        if log_likelihood == -np.inf:
+            raise ImpossibleError
+        return states, log_likelihood
 
     def pruned_marginals(self, schedule: Schedule, evidence: Array, tolerance: float) -> Array:
         if not tolerance:
             return super().pruned_marginals(schedule, evidence, tolerance)
         self.check(schedule, evidence)
         if evidence.size and evidence.min() == -np.inf and np.isinf(evidence.max(axis=1)).any():
-            raise InputError("a value is impossible under every state of the emission.")
+            raise ImpossibleError
         evidence = np.ascontiguousarray(evidence, np.float32)
         found = self._matrices_in(evidence.dtype)
-        matrices = found.root, found.child, found.child_to_parent, found.ceilings
+        matrices = found.root, found.child, found.child_to_parent, self._ceilings
         scratch = _scratch.table(evidence.shape, evidence.dtype)
         return pruned_marginals(
             evidence, schedule.parent, schedule.label, *matrices, tolerance, scratch
         )
 
-    def most_likely(self, schedule: Schedule, evidence: Evidence) -> Array:
-        self.check(schedule, evidence)
-        log_root = np.log(self.transitions.root, dtype=np.float64)
-        log_child = np.log(self.transitions.child, dtype=np.float64, order="C")
+    @cached_property
+    def _is_floored(self) -> bool:
+        least = min(self.transitions.root.min(), self.transitions.child.min(initial=1))
+        return bool(least > PROBABILITY_FLOOR / 2)
+
+    @cached_property
+    def _ceilings(self) -> Array:
+        return np.asarray(self._matrices_in(np.dtype(np.float32)).child.max(axis=1))
+
+    @cached_property
+    def _strips(self) -> Array:
+        """The transposed transitions of all labels, stacked, and padded with zeros."""
+        child, n_states = self.transitions.child, self.transitions.n_states
+        strips = aligned((len(child), n_states, -(-n_states // STRIP) * STRIP), np.float32)
+        strips[..., :n_states], strips[..., n_states:] = child.mT, 0
+        return strips.reshape(-1, strips.shape[2])
+
+    @cached_property
+    def _log_guides(self) -> Array:
+        found = self._matrices_in(np.dtype(np.float32))
+        return np.asarray(np.log(np.concatenate([found.root, found.child.mean(axis=1)])))
+
+    def _precision(self, schedule: Schedule, table: Array, coefficients: Array) -> np.dtype[Any]:
+        is_single = np.result_type(table, coefficients) == np.float32 and self._is_floored
+        is_narrow = schedule.most_children <= MAX_FLOAT32_CHILDREN
+        return np.dtype(np.float32 if is_single and is_narrow else np.float64)
+
+    def _in_logs(
+        self, schedule: Schedule, evidence: Evidence, maximise: bool = False
+    ) -> tuple[float, tuple[Array, Array, Array, Array, Array]]:
+        """The log-likelihood, and the arguments of the kernels that descend in logs."""
+        with np.errstate(divide="ignore"):
+            log_root = np.log(self.transitions.root, dtype=np.float64, order="C")
+            log_child = np.log(self.transitions.child, dtype=np.float64, order="C")
         scores = np.array(evidence, np.float64, order="C")
-        return messages.max_product(scores, schedule.parent, schedule.label, log_root, log_child)
+        tree = scores, schedule.parent, schedule.label, log_root, log_child
+        if (log_likelihood := messages.pass_upward_in_logs(*tree, maximise)) == -np.inf:
+            raise ImpossibleError
+        return log_likelihood, tree
 
     def _matrices_in(self, dtype: np.dtype[Any]) -> _Matrices:
         if dtype not in self._matrices:
@@ -147,18 +227,15 @@ class CompiledPropagator(Propagator):
         evidence: Evidence,
         keep_leaves: bool = True,
         keep_messages: bool = False,
-    ) -> _Upward:
+    ) -> _Upward | None:
+        """None if the pass cannot be trusted outside logs."""
         self.check(schedule, evidence)
         n_nodes, n_states = len(schedule.nodes), self.transitions.n_states
         table, index, coefficients = _factors(evidence)
-        single = (
-            np.result_type(table, coefficients) == np.float32
-            and schedule.most_children <= MAX_FLOAT32_CHILDREN
-        )
-        dtype = np.dtype(np.float32 if single else np.float64)
+        dtype = self._precision(schedule, table, coefficients)
         matrices = self._matrices_in(dtype)
         leaves: Array = np.empty((0, 0, 0), dtype)
-        if isinstance(evidence, Lookup) and not keep_messages:
+        if isinstance(evidence, Lookup) and self._is_floored and not keep_messages:
             leaves = self._leaf_messages(table, matrices)
         chunk = product_rows(n_states, dtype) or messages.CHUNK
         beliefs = _scratch.table((n_nodes, n_states), dtype)
@@ -168,7 +245,7 @@ class CompiledPropagator(Propagator):
             sent = aligned((chunk, n_states), dtype)
         log_likelihood = messages.pass_upward(
             np.ascontiguousarray(table, dtype),
-            np.ascontiguousarray(index, np.int64),
+            np.ascontiguousarray(index),
             aligned_copy(coefficients, dtype),
             schedule.parent,
             schedule.label,
@@ -182,9 +259,8 @@ class CompiledPropagator(Propagator):
             beliefs,
             sent,
         )
-        if not math.isfinite(log_likelihood):
-            raise InputError("a value is impossible under every state of the emission.")
-        return _Upward(log_likelihood, beliefs, sent, matrices)
+        is_trusted = math.isfinite(log_likelihood)
+        return _Upward(log_likelihood, beliefs, sent, matrices) if is_trusted else None
 
     def _leaf_messages(self, table: Array, matrices: _Matrices) -> Array:
         """The log message of a leaf for each label and row of `table`, (labels, V, K)."""

@@ -8,11 +8,17 @@ import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from hdphmt_core.arrays import Array
+from hdphmt_core.model.messages import CHUNK
 from hdphmt_core.model.vector_math import (
     MASK,
+    RUN,
+    STRIP,
     fast_exp,
+    fast_log,
     fast_max,
     mask_at_least,
+    run_exp,
+    sum_strip,
     use_widest_vectors,
 )
 from hdphmt_core.runtime.compiler import jit
@@ -20,6 +26,8 @@ from hdphmt_core.runtime.compiler import jit
 # Scaled beliefs under this are dropped: times the least transition they would be denormal.
 NEGLIGIBLE = np.float32(1e-24)
 _UNROLLED = 4
+# No slice is lower, so that a beam never holds a state that is impossible.
+_LEAST_LOG = -1e30
 
 
 @jit
@@ -108,6 +116,110 @@ def pruned_marginals(
         for state in range(n_states):
             beliefs[node, state] = scores[state] / total
     return beliefs
+
+
+@jit
+def draw_in_beam(
+    table: Array,
+    index: Array,
+    coefficients: Array,
+    parent: Array,
+    label: Array,
+    root: Array,
+    rows: Array,
+    upward: Array,
+    log_guides: Array,
+    log_width: float,
+    current: Array,
+    slices: Array,
+    uniforms: Array,
+    products: Array,
+) -> tuple[Array, float]:
+    """`Propagator.draw_in_beam`, on evidence as `pass_upward` takes it.
+
+    `upward` (labels * K, W) stacks the transposed transitions, padded to whole strips. `products`
+    (n, W) is scratch for the product of each node's messages from below.
+    """
+    use_widest_vectors()
+    (n_nodes, width), n_states, zero = products.shape, root.shape[1], np.float32(0)
+    evidence, message = np.empty((CHUNK, n_states), np.float32), np.empty(width, np.float32)
+    scores = np.full(-(-n_states // MASK) * MASK, -np.inf, np.float32)
+    logs = np.zeros(len(scores), np.float32)
+    # Node n's beam is `kept[bounds[n + 1] : bounds[n]]`, with its `weights`.
+    kept = np.empty(n_nodes * n_states + RUN, np.uint16)
+    weights, bounds = np.empty(len(kept), np.float32), np.zeros(n_nodes + 1, np.int64)
+    peaks, log_likelihood = np.zeros(n_nodes, np.float32), 0.0
+    source = evidence if coefficients.size else table
+    for stop in range(n_nodes, 0, -CHUNK):
+        start = max(stop - CHUNK, 0)
+        if coefficients.size:
+            np.dot(table[start:stop], coefficients, evidence[: stop - start])
+        for node in range(stop - 1, start - 1, -1):
+            above, direction = parent[node], label[node]
+            row = node - start if coefficients.size else index[node]
+            guide, peak = direction + (len(root) if above >= 0 else 0), np.float32(-np.inf)
+            if peaks[node]:
+                for state in range(n_states):
+                    below = source[row, state] + fast_log(products[node, state])
+                    scores[state] = below + log_guides[guide, state]
+                    peak = fast_max(peak, scores[state])
+            else:
+                for state in range(n_states):
+                    scores[state] = source[row, state] + log_guides[guide, state]
+                    peak = fast_max(peak, scores[state])
+            if peak == -np.inf:
+                return current, -np.inf
+            edge, first = peak + np.float32(log_width), bounds[node + 1]
+            own = scores[min(np.uint32(current[node]), n_states - 1)]
+            limit = np.float32(max(min(own, edge) + fast_log(slices[node]), _LEAST_LOG))
+            count = np.uint64(0)
+            for offset in range(0, len(scores), MASK):
+                bits = mask_at_least(scores, offset, limit)
+                while bits:
+                    at, bits = np.uint64(offset + trailing_zeros(bits)), bits & (bits - 1)
+                    kept[np.uint64(first) + count] = at
+                    logs[count] = fast_max(scores[at], edge) - peak - log_guides[guide, at]
+                    count += np.uint64(1)
+            bounds[node], log_likelihood = first + np.int64(count), log_likelihood + float(peak)
+            for run in range(0, bounds[node] - first, RUN):
+                run_exp(logs, run, weights, first + run)
+            if above < 0:
+                total = zero
+                for place in range(first, bounds[node]):
+                    total += weights[place] * root[direction, kept[place]]
+                log_likelihood += fast_log(total)
+                continue
+            for column in range(0, width, STRIP):
+                corner = direction * n_states * width + column
+                sum_strip(upward, corner, kept, weights, first, bounds[node], message, column)
+            peak = zero
+            if peaks[above]:
+                scale = np.float32(1) / peaks[above]
+                log_likelihood += fast_log(peaks[above])
+                for state in range(width):
+                    earlier = fast_max(products[above, state] * scale, NEGLIGIBLE)
+                    products[above, state] = earlier * message[state]
+                    peak = fast_max(peak, earlier * message[state])
+            else:
+                for state in range(width):
+                    products[above, state] = message[state]
+                    peak = fast_max(peak, message[state])
+            peaks[above] = peak
+
+    states = np.empty(n_nodes, np.int32)
+    for node in range(n_nodes):
+        above, direction, first = parent[node], label[node], bounds[node + 1]
+        row = direction if above < 0 else len(root) + direction * n_states + states[above]
+        count, total, passed = bounds[node] - first, zero, 0
+        for place in range(count):
+            at = np.uint64(first + place)
+            total += weights[at] * rows[np.uint64(row), kept[at]]
+            scores[place] = total
+        target = np.float32(uniforms[node] * total)
+        for place in range(count - 1):
+            passed += scores[place] <= target
+        states[node] = kept[first + passed]
+    return states, log_likelihood
 
 
 @jit

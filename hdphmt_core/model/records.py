@@ -5,15 +5,15 @@ from typing import Any, TypeVar
 
 import attrs
 import numpy as np
-from numpy.typing import ArrayLike
 
 from hdphmt_core.arrays import Array, Parameters
 
 Record = TypeVar("Record", bound=type)
 
-# No probability of a transition or a state is below this. It keeps every message positive, and
-# float32 products clear of denormals.
+# No probability that is learned is below this, so that no new data are impossible. It also keeps
+# float32 products clear of denormals. Probabilities that a user gives are taken as they are.
 PROBABILITY_FLOOR = 1e-12
+MIN_DIAGNOSED_SWEEPS = 8
 
 STORABLE: dict[str, type[Any]] = {}
 
@@ -39,11 +39,6 @@ def storable(name: str) -> Callable[[Record], Record]:
     return enrol
 
 
-def _floored(probabilities: ArrayLike) -> Array:
-    floored: Array = np.maximum(probabilities, PROBABILITY_FLOOR)
-    return floored
-
-
 @storable("transitions")
 @attrs.frozen(eq=False)
 class Transitions:
@@ -57,12 +52,18 @@ class Transitions:
         From a parent's state to a child's.
     """
 
-    root: Array = attrs.field(converter=_floored)
-    child: Array = attrs.field(converter=_floored)
+    root: Array = attrs.field(converter=np.asarray)
+    child: Array = attrs.field(converter=np.asarray)
 
     @property
     def n_states(self) -> int:
         return int(self.root.shape[1])
+
+    @classmethod
+    def proportional_to(cls, root: Array, child: Array) -> "Transitions":
+        """With each row scaled to sum to 1, and floored."""
+        scaled = (rows / rows.sum(axis=-1, keepdims=True) for rows in (root, child))
+        return cls(*(np.maximum(rows, PROBABILITY_FLOOR) for rows in scaled))
 
 
 @storable("counts")
@@ -85,6 +86,11 @@ class Counts:
     def __add__(self, other: "Counts") -> "Counts":
         return Counts(
             self.root + other.root, self.child + other.child, self.statistics + other.statistics
+        )
+
+    def __sub__(self, other: "Counts") -> "Counts":
+        return Counts(
+            self.root - other.root, self.child - other.child, self.statistics - other.statistics
         )
 
     def __mul__(self, weight: float) -> "Counts":
@@ -117,6 +123,8 @@ class Draw:
         Its beta.
     alpha, gamma : float
         The concentrations.
+    stickiness : float
+        The prior's count on each state's transition to itself.
     counts : Counts, optional
         Those that it was drawn from.
     """
@@ -126,7 +134,27 @@ class Draw:
     state_weights: Array
     alpha: float
     gamma: float
+    stickiness: float = 0.0
     counts: Counts | None = None
+
+    def take(self, states: Array) -> "Draw":
+        """With only these `states`, in this order. -1 adds one that nothing leads to."""
+        real, counts, old = states >= 0, self.counts, self.transitions
+        root, child = old.root[:, states] * real, old.child[:, states][..., states] * real
+        weights = np.maximum(self.state_weights[states] * real, PROBABILITY_FLOOR)
+        if counts is not None:
+            counts = Counts(
+                counts.root[:, states] * real,
+                counts.child[:, states][..., states] * np.outer(real, real),
+                counts.statistics[states] * real[:, None],
+            )
+        return attrs.evolve(
+            self,
+            transitions=Transitions.proportional_to(root, child),
+            parameters={name: array[states] for name, array in self.parameters.items()},
+            state_weights=weights / weights.sum(),
+            counts=counts,
+        )
 
 
 @storable("fit")
@@ -140,7 +168,33 @@ class Fit:
         The kept ones, chain after chain.
     trace : dict of ndarray
         Each traced quantity, as (chains, sweeps).
+    burn_in : int, optional
+        The sweeps before any draw was kept. By default, half.
     """
 
     draws: tuple[Draw, ...]
     trace: dict[str, Array] = attrs.Factory(dict)
+    burn_in: int | None = None
+
+    def settled(self, name: str) -> Array:
+        """The trace of `name` after the burn-in."""
+        trace = self.trace[name]
+        return trace[:, trace.shape[1] // 2 if self.burn_in is None else self.burn_in :]
+
+    def diagnostics(self) -> dict[str, dict[str, float]]:
+        """The split `r_hat` and the effective sample size `ess` of each traced quantity.
+
+        Both are NaN for a constant or too short a trace, and `r_hat` for a single chain.
+        """
+        from arviz_stats.base import array_stats
+
+        found = {}
+        for name in self.trace:
+            kept = self.settled(name)
+            varies = kept.shape[1] >= MIN_DIAGNOSED_SWEEPS and np.ptp(kept) > 0
+            with np.errstate(divide="ignore", invalid="ignore"):  # chains stuck at different values
+                found[name] = {
+                    "r_hat": float(array_stats.rhat(kept)) if varies and kept[1:].size else np.nan,
+                    "ess": float(array_stats.ess(kept)) if varies else np.nan,
+                }
+        return found

@@ -1,28 +1,41 @@
-"""Whether chains have mixed, judged on quantities that do not depend on the states' labels."""
+"""What every estimator that runs chains shows of them."""
 
-import math
-
+import attrs
 import numpy as np
+import pandas as pd
 
-from hdphmt_core import Fit
-
-MIN_SWEEPS = 8
+from hdphmt_core import Array, Draw, Fit
 
 
 def diagnose(fit: Fit, burn_in: int) -> dict[str, dict[str, float]]:
-    """`r_hat` and `ess` (effective sample size) of each traced quantity after `burn_in` sweeps.
+    return attrs.evolve(fit, burn_in=burn_in).diagnostics()
 
-    Both are NaN for a constant or too short a trace, and `r_hat` for a single chain.
-    """
-    from arviz_stats.base import array_stats
 
-    found = {}
-    for name, trace in fit.trace.items():
-        kept = trace[:, burn_in:]
-        varies = kept.shape[1] >= MIN_SWEEPS and np.ptp(kept) > 0
-        with np.errstate(divide="ignore", invalid="ignore"):  # chains stuck at different values
-            found[name] = {
-                "r_hat": float(array_stats.rhat(kept)) if varies and len(kept) > 1 else math.nan,
-                "ess": float(array_stats.ess(kept)) if varies else math.nan,
-            }
-    return found
+class ShowsChains:
+    """For an estimator whose `_fit` is its chains' result."""
+
+    @property
+    def _fit(self) -> Fit:
+        raise NotImplementedError
+
+    @property
+    def draws_(self) -> tuple[Draw, ...]:
+        """The kept draws, chain after chain."""
+        return self._fit.draws
+
+    @property
+    def trace_(self) -> dict[str, Array]:
+        """Each traced quantity, (chains, sweeps), with the burn-in."""
+        return self._fit.trace
+
+    @property
+    def diagnostics_(self) -> dict[str, dict[str, float]]:
+        """`r_hat` (of two chains or more) and `ess` of each traced quantity after burn-in."""
+        return self._fit.diagnostics()
+
+    @property
+    def n_states_posterior_(self) -> pd.Series:
+        """The probability of each number of states that hold a node, however few."""
+        numbers, counts = np.unique(self._fit.settled("n_states"), return_counts=True)
+        index = pd.Index(numbers.astype(int), name="n_states")
+        return pd.Series(counts / counts.sum(), index, name="probability")

@@ -13,9 +13,10 @@ def log_sum_exp(logs: Array) -> Array:
 
 
 def normalised(logs: Array) -> Array:
-    weights: Array = np.exp(logs - logs.max(axis=-1, keepdims=True))
-    weights /= weights.sum(axis=-1, keepdims=True)
-    return weights
+    """Probabilities along the last axis, or zeros where all are impossible."""
+    peak = logs.max(axis=-1, keepdims=True, initial=-np.inf)
+    weights = np.exp(logs - np.where(peak > -np.inf, peak, 0))
+    return np.asarray(weights / np.maximum(weights.sum(axis=-1, keepdims=True), 1))
 
 
 class Trees:
@@ -26,7 +27,8 @@ class Trees:
         self, parent: Array, label: Array, root: Array, child: Array, log_evidence: Array
     ) -> None:
         self.parent, self.label, self.log_evidence = parent, label, log_evidence
-        self.log_root, self.log_child = np.log(root, dtype=float), np.log(child, dtype=float)
+        with np.errstate(divide="ignore"):
+            self.log_root, self.log_child = np.log(root, dtype=float), np.log(child, dtype=float)
         children: dict[int, list[int]] = {}
         for node, above in enumerate(parent):
             children.setdefault(above, []).append(node)
@@ -41,12 +43,18 @@ class Trees:
         matrix: Array = self.log_child[self.label[node]]
         return matrix
 
+    def prune(self, node: int, logs: Array) -> Array:
+        """What a node's upward beliefs become before they are sent on: themselves."""
+        return logs
+
     def upward(self, combine: Callable[[Array], Array] = log_sum_exp) -> tuple[Array, float]:
         """log p(values in a node's subtree | its state) by eq. 30, and their total by eq. 32."""
         subtree, total = self.log_evidence.astype(float), 0.0
         for node in reversed(self.downward):
+            subtree[node] = self.prune(node, subtree[node])
             # Moving each node's peak into the total keeps long chains precise (eq. 37).
-            total += subtree[node].max()
+            if (total := total + subtree[node].max()) == -np.inf:
+                break
             subtree[node] -= subtree[node].max()
             message = combine(self.log_transition(node) + subtree[node])
             if self.parent[node] < 0:
@@ -93,3 +101,18 @@ class Trees:
             row = 0 if self.parent[node] < 0 else states[self.parent[node]]
             states[node] = choose(node, self.log_transition(node)[row] + subtree[node])
         return states
+
+
+class TreesInBeam(Trees):
+    """The forest given slice variables. A state whose chance of being in a node's beam is under
+    the node's slice is left out, and the others are divided by their chances."""
+
+    width: float
+    current: Array
+    slices: Array
+
+    def prune(self, node: int, logs: Array) -> Array:
+        scores = logs + np.log(np.exp(self.log_transition(node)).mean(axis=0))
+        chances = np.minimum(scores - scores.max() - np.log(self.width), 0)
+        is_kept = chances >= max(chances[self.current[node]] + np.log(self.slices[node]), -1e30)
+        return np.where(is_kept, logs - np.where(is_kept, chances, 0), -np.inf)

@@ -27,8 +27,9 @@ def reassign_nodes(
 ) -> int:
     """Redraw each node of `order` in place, and stop early if no slot is free for a new state.
 
-    `links` starts with each node's parent and label. `counts` has a row for each root label, then
-    for each child label and parent's state. The last of `weights` is that of all unused states.
+    `links` starts with each node's parent and label, and ends with whether it has an observation.
+    `counts` has a row for each root label, then for each child label and parent's state. The last
+    of `weights` is that of all unused states.
     """
     parent, label, n_slots = links[:, 0], links[:, 1], counts.shape[1]
 
@@ -59,15 +60,16 @@ def reassign_nodes(
         old = states[node]  # step (a)
         for cell in cells(node, old):
             counts[cell] -= 1
-        if np.count_nonzero(states == old) > 1:
-            update(rows[old], values[node], -1.0)
-        else:
+        if np.count_nonzero(states == old) == 1:
             rows[old], weights[old], weights[-1] = prior_row, 0, weights[-1] + weights[old]
+        elif links[node, -1]:
+            update(rows[old], values[node], -1.0)
 
         free = np.setdiff1d(np.arange(n_slots), np.delete(states, node))[0]
         beta = np.where(np.arange(n_slots) == free, weights[-1], weights[:-1])
-        scores = np.empty(n_slots)
-        log_predictive(rows, values[node], scores)  # step (b)
+        scores = np.zeros(n_slots)
+        if links[node, -1]:
+            log_predictive(rows, values[node], scores)  # step (b)
         scores += [log_prior(node, k, beta) if beta[k] else -np.inf for k in range(n_slots)]
         new = int(np.searchsorted(np.cumsum(normalised(scores)), uniforms[position, 0], "right"))
         if new == free:  # the new state's share of the unused weight is Beta(1, gamma)
@@ -77,7 +79,8 @@ def reassign_nodes(
         states[node] = new  # step (d)
         for cell in cells(node, new):
             counts[cell] += 1
-        update(rows[new], values[node], 1.0)
+        if links[node, -1]:
+            update(rows[new], values[node], 1.0)
     return len(order)
 
 

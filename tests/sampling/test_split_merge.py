@@ -2,7 +2,6 @@
 
 from itertools import product
 
-import attrs
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -56,14 +55,17 @@ def exact_draws(n_draws, rng):
         logs[index] += WORDS.log_marginal(counts.statistics).sum()
     chosen = rng.choice(logs.size, n_draws, p=softmax(logs).ravel())
     for states, weight in zip(*np.unravel_index(chosen, logs.shape), strict=True):
-        yield Assignment(every[states], counted(every[states]), weights[weight])
+        yield Assignment(
+            every[states],
+            counted(every[states]),
+            Franchise(weights[weight], ALPHA, GAMMA, STICKINESS),
+        )
 
 
 def net_flow(exactness, n_draws):
     """How many standard errors splits outnumber merges by, from exact draws; and their number."""
     rng = np.random.default_rng(0)
-    franchise = Franchise(np.ones(N_STATES), ALPHA, GAMMA)
-    moves = Moves(DATA, WORDS, BATCH.values, franchise, STICKINESS, exactness)
+    moves = Moves(DATA, WORDS, BATCH.values, exactness)
     changes = []
     for before in exact_draws(n_draws, rng):
         after = moves.attempt(before, rng)
@@ -130,5 +132,3 @@ def test_moves_are_refused_where_they_would_be_wrong():
     sampler = BlockedGibbs(split_merge=1)
     with pytest.raises(ConfigError, match="clean data"):
         sampler.check(ZeroMeanGaussian(), noisy=True)
-    with pytest.raises(ConfigError, match="updates_per_sweep"):
-        attrs.evolve(sampler, updates_per_sweep=2).check(WORDS, noisy=False)

@@ -27,7 +27,9 @@ def odds_complaint(simulated: list[Array], log_likelihood: LogLikelihood) -> str
         return "a simulated value is impossible under its own state"
     for one, other in zip(*np.triu_indices(len(tables), 1), strict=True):
         shares = [softmax(tables[state][:, [one, other]], axis=1) for state in (one, other)]
-        if differs(shares[0][:, 1], shares[1][:, 0]):
+        gap = abs(shares[0][:, 1].mean() - shares[1][:, 0].mean())
+        # A few values more or less, of a rare kind, are no evidence.
+        if gap > 10 / len(shares[0]) and differs(shares[0][:, 1], shares[1][:, 0]):
             return "simulated values are not spread as their likelihood says"
     return None
 

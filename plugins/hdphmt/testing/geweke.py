@@ -16,7 +16,6 @@ from hdphmt_core import (
     Draw,
     Emission,
     Forest,
-    Franchise,
     Inference,
     Observed,
     PluginError,
@@ -58,13 +57,12 @@ class _Model:
     no_values: Array
 
     def forward(self, rng: Rng) -> _Sample:
-        alpha, gamma, n_states = self.sampler.alpha, self.sampler.gamma, self.n_states
-        if getattr(self.sampler, "resample_concentrations", False):
-            alpha, gamma = rng.gamma(
-                Franchise.PRIOR_SHAPE, np.r_[alpha, gamma] / Franchise.PRIOR_SHAPE
-            )
+        (alpha, gamma, stickiness), n_states = (
+            self.sampler.sample_hyperparameters(rng),
+            self.n_states,
+        )
         weights = sample_dirichlet(np.full(n_states, gamma / n_states), rng)
-        child = alpha * weights + getattr(self.sampler, "stickiness", 0) * np.eye(n_states)
+        child = alpha * weights + stickiness * np.eye(n_states)
         draw = Draw(
             transitions=Transitions(
                 sample_dirichlet(np.tile(alpha * weights, (self.forest.n_root_labels, 1)), rng),
@@ -76,6 +74,7 @@ class _Model:
             state_weights=weights,
             alpha=float(alpha),
             gamma=float(gamma),
+            stickiness=stickiness,
         )
         return self.emit(draw, simulate_states(self.forest, draw.transitions, rng), rng)
 
@@ -132,6 +131,7 @@ class _Model:
         found = {
             "alpha": draw.alpha,
             "gamma": draw.gamma,
+            "the stickiness": draw.stickiness,
             "the number of states": np.count_nonzero(sizes),
             "the largest state's size": sizes.max(),
             "the number of self-transitions": np.sum(above == below),
@@ -176,8 +176,7 @@ def geweke_test(
 ) -> dict[str, float]:
     """Raise a `PluginError` unless the sampler and the emission agree with their own prior.
 
-    The prior follows the sampler's `alpha` and `gamma` and, if it has them,
-    `resample_concentrations` and `stickiness`.
+    The prior is that of the sampler's `sample_hyperparameters`.
 
     Parameters
     ----------

@@ -79,7 +79,7 @@ def check_sampler(given: Sampler) -> Iterator[str]:
     _check_direction(sampler, emission)
     yield "learns"
     if sampler.exact:
-        n_states = 4 if sampler.assignments(problem, after) is None else MANY_STATES
+        n_states = 4 if sampler.is_truncated else MANY_STATES
         small = attrs.evolve(sampler, max_states=n_states, alpha=2.0, gamma=2.0)
         try:
             geweke_test(small, emission, values, steps=GEWEKE_STEPS)

@@ -9,8 +9,18 @@ from typing import Any, ClassVar
 import numpy as np
 
 import hdphmt_reference
-from hdphmt_core import Array, Backend, Evidence, Marginals, Propagator, Schedule, Transitions
-from hdphmt_reference.belief_propagation import Trees
+from hdphmt_core import (
+    Array,
+    Backend,
+    Beam,
+    Evidence,
+    ImpossibleError,
+    Marginals,
+    Propagator,
+    Schedule,
+    Transitions,
+)
+from hdphmt_reference.belief_propagation import Trees, TreesInBeam
 from hdphmt_reference.pruning import pruned_marginals
 
 
@@ -44,7 +54,10 @@ class _ReferencePropagator(Propagator):
     def _trees(self, schedule: Schedule, evidence: Evidence) -> Trees:
         self.check(schedule, evidence)
         root, child = self.transitions.root, self.transitions.child
-        return Trees(schedule.parent, schedule.label, root, child, np.asarray(evidence, float))
+        trees = Trees(schedule.parent, schedule.label, root, child, np.asarray(evidence, float))
+        if trees.log_likelihood() == -np.inf:
+            raise ImpossibleError
+        return trees
 
     def log_likelihood(self, schedule: Schedule, evidence: Evidence) -> float:
         return self._trees(schedule, evidence).log_likelihood()
@@ -60,6 +73,17 @@ class _ReferencePropagator(Propagator):
 
     def draw(self, schedule: Schedule, evidence: Evidence, uniforms: Array) -> tuple[Array, float]:
         trees = self._trees(schedule, evidence)
+        return trees.draw(uniforms), trees.log_likelihood()
+
+    def draw_in_beam(
+        self, schedule: Schedule, evidence: Evidence, uniforms: Array, beam: Beam
+    ) -> tuple[Array, float]:
+        self.check(schedule, evidence)
+        table, root, child = np.asarray(evidence), self.transitions.root, self.transitions.child
+        if table.dtype != np.float32:  # the compiled back end has a beam only in this precision
+            return self.draw(schedule, table, uniforms)
+        trees = TreesInBeam(schedule.parent, schedule.label, root, child, table)
+        trees.width, trees.current, trees.slices = beam.width, beam.current, beam.slices
         return trees.draw(uniforms), trees.log_likelihood()
 
     def most_likely(self, schedule: Schedule, evidence: Evidence) -> Array:

@@ -48,7 +48,7 @@ class Multinomial(CompiledPredictive):
         return table
 
     def evidence(self, parameters: Parameters) -> Callable[[Array], Lookup]:
-        table = np.log(parameters["probabilities"].T).astype(np.float32, order="C")
+        table = np.log(parameters["probabilities"].T.astype(np.float32, order="C"))
         return lambda values: Lookup(table, _words(values, self.n_words))
 
     def simulate(self, parameters: Parameters, states: Array, rng: Rng) -> Array:

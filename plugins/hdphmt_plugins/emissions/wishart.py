@@ -46,7 +46,7 @@ def sample_wishart_root(degrees: Array, dimension: int, rng: Rng) -> Array:
 
 def sample_inverse_wishart(degrees: Array, scatter: Array, rng: Rng) -> Array:
     root = sample_wishart_root(degrees, scatter.shape[-1], rng)
-    factor = np.linalg.solve(root, square_root(scatter).mT)
+    factor = np.linalg.solve(root, np.linalg.cholesky(scatter).mT)
     covariance: Array = factor.mT @ factor
     return covariance
 

@@ -29,14 +29,27 @@ class Links:
     label: Array
     children: Array
     child_starts: Array
+    weights: Array
 
     @classmethod
     def of(cls, data: Dataset) -> "Links":
         forest = Forest.joined([batch.schedule for batch in data.batches])
         parent, label = forest.parent, forest.label
         children = np.argsort(parent, kind="stable")
+        starts = np.cumsum(np.bincount(parent + 1, None, len(parent) + 1))
+        seen = (
+            np.ones(len(b.schedule.nodes)) if b.hidden is None else ~b.hidden for b in data.batches
+        )
         return cls(
-            parent, label, children, np.cumsum(np.bincount(parent + 1, None, len(parent) + 1))
+            parent, label, children, starts, data.observed[0].weight * np.concatenate(list(seen))
+        )
+
+    def statistics(
+        self, emission: ConjugateEmission, values: Array, nodes: Array, sides: Array
+    ) -> Array:
+        seen = self.weights[nodes] > 0
+        return float(self.weights.max()) * emission.hard_statistics(
+            values[nodes[seen]], sides[seen], 2
         )
 
     def descent(self, node: int, states: Array, pair: Array, reach: int) -> list[int]:
@@ -82,14 +95,17 @@ def allocate(
     seen, totals = pseudo_counts.copy(), pseudo_counts.sum(axis=1)
     seeds = [links.descent(anchor, states, pair, reach) for anchor in anchors]
     sides = np.repeat([0, 1], [len(seed) for seed in seeds])
-    statistics = emission.hard_statistics(values[seeds[0] + seeds[1]], sides, 2)
+    statistics = links.statistics(emission, values, np.array(seeds[0] + seeds[1]), sides)
     start, log_probability = 0, 0.0
     while start < len(members) and log_probability >= least:
         block = slice(start, start + max(MIN_BLOCK, int(BLOCK_SHARE * start)))
         nodes, free = members[block], is_free[block]
-        own = values[nodes]
-        evidence = emission.log_likelihood(emission.mean_parameters(statistics), own)
-        log_odds = np.nan_to_num(evidence[:, 1] - evidence[:, 0]).astype(float)
+        log_odds = links.weights[nodes]
+        if (seen_nodes := log_odds > 0).any():
+            evidence = emission.log_likelihood(
+                emission.mean_parameters(statistics), values[nodes[seen_nodes]]
+            )
+            log_odds[seen_nodes] *= np.nan_to_num(evidence[:, 1] - evidence[:, 0])
         log_chances = deal_nodes(
             *(nodes, log_odds, uniforms[block], pair, states, seen, totals),
             *(links.parent, links.label, links.children, links.child_starts),
@@ -97,7 +113,7 @@ def allocate(
         )
         log_probability += log_chances[free].sum()
         sides = (states[nodes[free]] == pair[1]).astype(np.int64)
-        statistics = statistics + emission.hard_statistics(own[free], sides, 2)
+        statistics = statistics + links.statistics(emission, values, nodes[free], sides)
         start = block.stop
     return states, log_probability
 

@@ -1,177 +1,346 @@
 """The blocked Gibbs sampler for the truncated model (journal Algorithms 2 and 5)."""
 
 import operator
-from functools import reduce
-from typing import ClassVar
+from functools import partial, reduce
+from typing import ClassVar, Self
 
 import attrs
 import numpy as np
 
 from hdphmt_core import (
+    PROBABILITY_FLOOR,
+    Array,
+    Batch,
     ConfigError,
     ConjugateEmission,
     Counts,
     Draw,
     Emission,
     Franchise,
+    Inference,
     NoisyEmission,
     Parameters,
     Problem,
     Rng,
-    Sampler,
-    Transitions,
+    StickySampler,
+    parallel_map,
     require,
     storable,
     within,
 )
-from hdphmt_plugins.samplers.assignment import Tally, assigner
 from hdphmt_plugins.samplers.split_merge import Assignment, Moves
-from hdphmt_plugins.samplers.sticky import resample_sticky, staying
 
 # Among many states that stand for one cluster, the nodes' labels hold each other in place, and an
 # exact merge of two is hardly ever accepted. So the moves' proposal term is phased in over this
 # share of the burn-in, after Hughes, Fox and Sudderth (2012). Kept draws come from exact moves.
 ANNEALED_SHARE = 0.5
+# With more states than this, a beam is faster than products with all of them.
+BEAM_STATES = 128
+# Batches are counted this many at a time, since the counts of many states are large arrays.
+COUNTED_BATCHES = 6
+
+
+@storable("drawn-batch")
+@attrs.frozen(eq=False)
+class Drawn:
+    """A batch's states and log-likelihood, and its values if any of them had to be drawn."""
+
+    states: Array
+    log_likelihood: float
+    filled: Array | None = None
+
+    def values(self, batch: Batch, emission: Emission) -> Array:
+        return batch.seen_by(emission) if self.filled is None else self.filled
 
 
 @storable("blocked-state")
 @attrs.frozen(eq=False)
 class BlockedState:
-    """The parameters, and the latest tally of each share of the data, after `sweeps` sweeps."""
+    """The parameters after `sweeps` sweeps. The batches and counts are kept if the next needs them.
+
+    The parameters of states that no node can reach are out of date until `BlockedGibbs.draw`.
+    """
 
     draw: Draw
-    tallies: tuple[Tally, ...] = ()
     sweeps: int = 0
+    batches: tuple[Drawn, ...] = ()
+    counts: Counts | None = None
 
 
 @attrs.frozen(kw_only=True, eq=False)
-class BlockedGibbs(Sampler):
+class BlockedGibbs(StickySampler):
     """Alternates whole trees of states with the parameters, among at most `max_states` states.
 
-    A sweep redraws the parameters `updates_per_sweep` times, each after a share of the batches. On
-    noisy data an update alternates clean values and parameters `clean_rounds` times. With
-    `resample_concentrations`, `alpha` and `gamma` are the means of their gamma priors.
+    A sweep redraws the transitions and the emission's parameters `updates_per_sweep` times, each
+    after a share of the batches. On noisy data an update alternates clean values and parameters
+    `clean_rounds` times. With `resample_concentrations`, `alpha` and `gamma` are the means of their
+    gamma priors. With many states, trees are drawn in a `Beam` of `beam_width`, unless it is 0.
 
-    `stickiness` is a count that the prior adds to each state's transitions to itself. Each sweep
-    proposes `split_merge` moves that split a state or merge two; an emission that is not conjugate
-    has no marginal to judge them by, and goes without. With moves, a chain starts from one state.
+    Each sweep proposes `split_merge` moves that split a state or merge two; an emission that is not
+    conjugate has no marginal to judge them by, and goes without. With moves, a chain starts from
+    one state.
     """
 
     name: ClassVar[str] = "blocked"
+    reads_masks: ClassVar[bool] = True
 
     updates_per_sweep: int = attrs.field(default=1, validator=within(1))
     clean_rounds: int = attrs.field(default=1, validator=within(1))
     resample_concentrations: bool = False
-    stickiness: float = attrs.field(default=0.0, validator=within(0))
     split_merge: int = attrs.field(default=0, validator=within(0))
+    beam_width: float = attrs.field(default=0.3, validator=within(0, 1))
 
     def check(self, emission: Emission, noisy: bool) -> None:
         if noisy:
             require(emission, NoisyEmission, "sampling on noisy data")
-        if self.split_merge and (noisy or self.updates_per_sweep > 1):
-            raise ConfigError(
-                "split_merge needs clean data and updates_per_sweep = 1. Set split_merge = 0."
-            )
+        if self.split_merge and noisy:
+            raise ConfigError("split_merge needs clean data. Set split_merge = 0.")
+
+    def without_moves(self) -> Self:
+        return attrs.evolve(self, split_merge=0) if self.split_merge else self
+
+    def sample_hyperparameters(self, rng: Rng) -> tuple[float, float, float]:
+        alpha, gamma, stickiness = super().sample_hyperparameters(rng)
+        if self.resample_concentrations:
+            alpha, gamma = Franchise.sample_concentrations(alpha, gamma, rng)
+        return alpha, gamma, stickiness
 
     def init(self, problem: Problem, rng: Rng, start: Draw | None) -> BlockedState:
-        if self.split_merge and problem.earlier:
-            raise ConfigError("split_merge cannot take earlier counts. Set split_merge = 0.")
-        if start is None and self.split_merge and isinstance(problem.emission, ConjugateEmission):
-            start = _with_one_state(self.first_draw(problem, rng))
-        return BlockedState(start or self.first_draw(problem, rng))
+        if self.split_merge and (problem.earlier or _known_states(problem).size):
+            raise ConfigError(
+                "split_merge cannot take earlier counts or known states. Set split_merge = 0."
+            )
+        if any(item.weight != 1 for item in problem.data.observed):
+            require(problem.emission, ConjugateEmission, "tempering")
+        if start is None and self._has_moves(problem):
+            slots = np.r_[0, np.full(self.max_states - 1, -1)]
+            start = self.first_draw(problem, rng).take(slots)
+        return BlockedState(attrs.evolve(start or self.first_draw(problem, rng), counts=None))
 
     def step(
         self, problem: Problem, state: BlockedState, rng: Rng
     ) -> tuple[BlockedState, dict[str, float]]:
-        draw, tallies = state.draw, dict(enumerate(state.tallies))
-        n_shares = min(self.updates_per_sweep, len(problem.data.batches))
-        for share in range(n_shares):
-            assign = assigner(problem, draw, int(rng.integers(2**63)), self.split_merge > 0)
-            tallies[share] = problem.data.total(assign, slice(share, None, n_shares))
-            tally = reduce(operator.add, tallies.values())
-            if self.split_merge:
-                draw, tally = self._split_and_merge(problem, draw, tally, state.sweeps, rng)
-            draw = self._update(problem, draw, tally, rng)
+        data, draw = problem.data, state.draw
+        n_shares = min(self.updates_per_sweep, len(data.batches))
+        may_beam = self.beam_width > 0 and draw.transitions.n_states > BEAM_STATES
+        has_statistics = isinstance(problem.emission, ConjugateEmission)
+        if n_shares > 1 or may_beam or self._has_moves(problem) or not has_statistics:
+            state = self._sweep_by_shares(problem, state, n_shares, rng)
+            log_likelihood = sum(drawn.log_likelihood for drawn in state.batches)
+            if not (n_shares > 1 or may_beam):
+                state = BlockedState(state.draw, state.sweeps)
+        else:  # the nodes' states need not be kept, nor sent back from a cluster's workers
+            tally = data.total(partial(_inference(problem, draw).assign, seed=_seed(rng)))
+            draw = self._update(
+                problem, self._resample_top(problem, draw, tally.counts, rng), tally.counts, {}, rng
+            )
+            state, log_likelihood = BlockedState(draw, state.sweeps + 1), tally.log_likelihood
+        draw = state.draw
+        assert draw.counts is not None
         figures = {
-            "log_likelihood": tally.log_likelihood,
-            "n_states": float(np.count_nonzero(tally.counts.occupancy)),
+            "log_likelihood": log_likelihood,
+            "n_states": float(np.count_nonzero(draw.counts.occupancy)),
             "alpha": draw.alpha,
             "gamma": draw.gamma,
         }
-        kept = tuple(tallies.values()) if n_shares > 1 else ()
-        return BlockedState(draw, kept, state.sweeps + 1), figures
+        return state, figures | (
+            {"stickiness": draw.stickiness} if self.resample_stickiness else {}
+        )
 
     def draw(self, problem: Problem, state: BlockedState, rng: Rng) -> Draw:
-        return state.draw
+        draw, emission = state.draw, problem.emission
+        if draw.counts is None or not isinstance(emission, ConjugateEmission):
+            return draw
+        stale = np.setdiff1d(np.arange(draw.transitions.n_states), _reachable(problem, draw))
+        statistics = _with_earlier(problem, draw.counts).statistics
+        return attrs.evolve(
+            draw, parameters=_redrawn(emission, draw.parameters, statistics, stale, rng)
+        )
+
+    def assignments(self, problem: Problem, state: BlockedState) -> Array | None:
+        return (
+            problem.data.per_node(lambda b: state.batches[b.index].states)
+            if state.batches
+            else None
+        )
+
+    def _has_moves(self, problem: Problem) -> bool:
+        return self.split_merge > 0 and isinstance(problem.emission, ConjugateEmission)
+
+    def _sweep_by_shares(
+        self, problem: Problem, state: BlockedState, n_shares: int, rng: Rng
+    ) -> BlockedState:
+        """Algorithm 2, in which each share of the batches takes its turn to change the counts."""
+        data, draw, counts = problem.data, state.draw, state.counts
+        drawn = dict(enumerate(state.batches))
+        for share in range(n_shares):
+            which, inference = slice(share, None, n_shares), _inference(problem, draw)
+            batches = data.batches[which]
+            before = {b.index: drawn[b.index] for b in batches if b.index in drawn}
+            width = self.beam_width if len(inference.states) > BEAM_STATES else 0
+            redraw = partial(_redraw, inference, _seed(rng), width, before if width else {})
+            drawn |= dict(data.total(redraw, which))
+            change = _count(inference, problem, batches, drawn)
+            if n_shares == 1 or counts is None:
+                counts = change
+            else:
+                counts += change - _count(inference, problem, batches, before) if before else change
+            if share == n_shares - 1:
+                if self._has_moves(problem):
+                    draw, counts = self._split_and_merge(
+                        problem, draw, counts, drawn, state.sweeps, rng
+                    )
+                draw = self._resample_top(problem, draw, counts, rng)
+            draw = self._update(problem, draw, counts, drawn, rng)
+        return BlockedState(
+            draw, state.sweeps + 1, tuple(drawn[at] for at in sorted(drawn)), counts
+        )
 
     def _franchise(self, draw: Draw) -> Franchise:
         source = draw if self.resample_concentrations else self
-        return Franchise(draw.state_weights, source.alpha, source.gamma)
+        stickiness = draw.stickiness if self.resample_stickiness else self.stickiness
+        weights = np.maximum(draw.state_weights, PROBABILITY_FLOOR)
+        return Franchise(weights, source.alpha, source.gamma, stickiness)
 
     def _split_and_merge(
-        self, problem: Problem, draw: Draw, tally: Tally, sweeps: int, rng: Rng
-    ) -> tuple[Draw, Tally]:
-        """New global weights and counts, from which the rest of the draw must then be redrawn."""
-        if not isinstance(problem.emission, ConjugateEmission):
-            return draw, tally
-        values, states = tally.nodes()
+        self,
+        problem: Problem,
+        draw: Draw,
+        counts: Counts,
+        drawn: dict[int, Drawn],
+        sweeps: int,
+        rng: Rng,
+    ) -> tuple[Draw, Counts]:
+        """New global weights and counts, from which the rest of the draw must then be redrawn.
+
+        The states in `drawn` are brought up to date.
+        """
+        assert isinstance(problem.emission, ConjugateEmission)
+        batches = problem.data.batches
+        values = np.concatenate([drawn[b.index].values(b, problem.emission) for b in batches])
         exactness = min(1, (sweeps + 1) / max(1, ANNEALED_SHARE * self.burn_in_sweeps))
-        prior = self._franchise(draw), self.stickiness
-        moves = Moves(problem.data, problem.emission, values, *prior, exactness)
-        current = Assignment(states, tally.counts, draw.state_weights)
+        moves = Moves(problem.data, problem.emission, values, exactness)
+        states = np.concatenate([drawn[batch.index].states for batch in batches])
+        current = Assignment(states, counts, self._franchise(draw))
         for _ in range(self.split_merge):
             current = moves.attempt(current, rng)
-        moved = attrs.evolve(draw, state_weights=current.weights)
-        return moved, Tally(current.counts, tally.log_likelihood)
+        bounds = np.cumsum([len(batch.schedule.nodes) for batch in batches])[:-1]
+        for index, own in enumerate(np.split(current.states.astype(np.int32), bounds)):
+            drawn[index] = attrs.evolve(drawn[index], states=own)
+        return attrs.evolve(draw, state_weights=current.franchise.state_weights), current.counts
 
-    def _update(self, problem: Problem, draw: Draw, tally: Tally, rng: Rng) -> Draw:
-        """Algorithm 2, steps 4 and 5."""
-        parameters, counts = self._update_emission(problem, draw, tally, rng)
-        pooled = counts + problem.earlier if problem.earlier else counts
+    def _resample_top(self, problem: Problem, draw: Draw, counts: Counts, rng: Rng) -> Draw:
+        """Algorithm 2, step 5. The transitions must be drawn after this."""
+        if problem.earlier:
+            counts = Counts(
+                counts.root + problem.earlier.root,
+                counts.child + problem.earlier.child,
+                counts.statistics,
+            )
         prior_means = (self.alpha, self.gamma) if self.resample_concentrations else None
-        franchise = self._franchise(draw)
-        if self.stickiness:
-            franchise = resample_sticky(franchise, pooled, self.stickiness, rng, prior_means)
-            pooled += staying(pooled, self.stickiness)
+        franchise = self._franchise(draw).resample(counts, rng, prior_means)
+        if self.resample_stickiness:
+            franchise = franchise.resample_stickiness(counts, self.STICKINESSES, rng)
+        return franchise.draw(draw.transitions, draw.parameters, None)
+
+    def _update(
+        self, problem: Problem, draw: Draw, counts: Counts, drawn: dict[int, Drawn], rng: Rng
+    ) -> Draw:
+        """Algorithm 2, step 4. The draw's counts have the statistics of clean values."""
+        emission, noise, parameters = problem.emission, problem.data.noise, draw.parameters
+        if noise is not None:
+            assert isinstance(emission, NoisyEmission)
+            noisy = counts.statistics
+            for done in range(self.clean_rounds):
+                if done:
+                    parameters = emission.sample_posterior(
+                        _with_earlier(problem, counts).statistics, rng
+                    )
+                each = zip(noisy, noise, strict=True)
+                clean = [emission.sample_clean_statistics(parameters, *pair, rng) for pair in each]
+                counts = attrs.evolve(counts, statistics=np.sum(clean, axis=0))
+        franchise, pooled = self._franchise(draw), _with_earlier(problem, counts)
+        draw = franchise.draw(franchise.sample_transitions(pooled, rng), parameters, counts)
+        if isinstance(emission, ConjugateEmission):
+            live = _reachable(problem, draw)
+            parameters = _redrawn(emission, parameters, pooled.statistics, live, rng)
         else:
-            franchise = franchise.resample(pooled, rng, prior_means)
-        return Draw(
-            transitions=franchise.sample_transitions(pooled, rng),
-            parameters=parameters,
-            state_weights=franchise.state_weights,
-            alpha=franchise.alpha,
-            gamma=franchise.gamma,
-            counts=counts,
-        )
-
-    def _update_emission(
-        self, problem: Problem, draw: Draw, tally: Tally, rng: Rng
-    ) -> tuple[Parameters, Counts]:
-        """New parameters, and the counts with the statistics of clean values."""
-        emission, noise, counts = problem.emission, problem.data.noise, tally.counts
-        parameters = draw.parameters
-        if not isinstance(emission, ConjugateEmission):
-            values, states = tally.nodes()
-            n_states = draw.transitions.n_states
-            return emission.sample_parameters(values, states, n_states, rng, parameters), counts
-        earlier = problem.earlier.statistics if problem.earlier else 0.0
-        if noise is None:
-            return emission.sample_posterior(counts.statistics + earlier, rng), counts
-        assert isinstance(emission, NoisyEmission)
-        for _ in range(self.clean_rounds):
-            clean = np.zeros(counts.statistics.shape[1:])
-            for noisy, covariance in zip(counts.statistics, noise, strict=True):
-                clean += emission.sample_clean_statistics(parameters, noisy, covariance, rng)
-            parameters = emission.sample_posterior(clean + earlier, rng)
-        return parameters, attrs.evolve(counts, statistics=clean)
+            batches = [problem.data.batches[index] for index in drawn]
+            values = np.concatenate(
+                [b.present(drawn[b.index].values(b, emission)) for b in batches]
+            )
+            states = np.concatenate([b.present(drawn[b.index].states) for b in batches])
+            parameters = emission.sample_parameters(
+                values, states, len(draw.state_weights), rng, parameters
+            )
+        return attrs.evolve(draw, parameters=parameters)
 
 
-def _with_one_state(draw: Draw) -> Draw:
-    """Splits of one state find long regimes, where a start from many cuts each into its phases."""
-    first = np.eye(len(draw.state_weights))[0]
-    root, child = draw.transitions.root, draw.transitions.child
-    return attrs.evolve(
-        draw,
-        transitions=Transitions(0 * root + first, 0 * child + first),
-        parameters={name: array[[0] * len(first)] for name, array in draw.parameters.items()},
-    )
+def _seed(rng: Rng) -> int:
+    return int(rng.integers(2**63))
+
+
+def _with_earlier(problem: Problem, counts: Counts) -> Counts:
+    return counts + problem.earlier if problem.earlier else counts
+
+
+def _known_states(problem: Problem) -> Array:
+    each = [item.known for item in problem.data.observed if item.known is not None]
+    return np.flatnonzero(np.bincount(np.concatenate([[0], *(k + 1 for k in each)]))[1:])
+
+
+def _reachable(problem: Problem, draw: Draw) -> Array:
+    """The states that a node can take.
+
+    Most states that hold no node are drawn a probability under the floor in every row, so leaving
+    them out changes nothing, and a sweep's cost follows the states in use.
+    """
+    least = 2 * PROBABILITY_FLOOR
+    links = np.asarray((draw.transitions.child > least).any(axis=0))
+    found = np.asarray((draw.transitions.root > least).any(axis=0))
+    found[_known_states(problem)] = True
+    if draw.counts is not None:
+        found |= draw.counts.occupancy > 0
+    while ((more := found | links[found].any(axis=0)) != found).any():
+        found = more
+    return np.flatnonzero(found)
+
+
+def _inference(problem: Problem, draw: Draw) -> Inference:
+    return Inference(problem.emission, draw, problem.data.noise, _reachable(problem, draw))
+
+
+def _redraw(
+    inference: Inference, seed: int, width: float, before: dict[int, Drawn], batch: Batch
+) -> list[tuple[int, Drawn]]:
+    """As a list, so that the batches' results add up."""
+    beam = (width, before[batch.index].states) if before else None
+    states, log_likelihood = inference.draw(batch, seed, beam)
+    filled = inference.complete(batch, states, seed) if batch.observed.has_gaps else None
+    return [(batch.index, Drawn(states, log_likelihood, filled))]
+
+
+def _count(
+    inference: Inference, problem: Problem, batches: tuple[Batch, ...], drawn: dict[int, Drawn]
+) -> Counts:
+    def count(start: int) -> Counts:
+        some = batches[start : start + COUNTED_BATCHES]
+        values = [drawn[batch.index].values(batch, problem.emission) for batch in some]
+        return inference.count(some, values, [drawn[batch.index].states for batch in some])
+
+    return reduce(operator.add, parallel_map(count, range(0, len(batches), COUNTED_BATCHES)))
+
+
+def _redrawn(
+    emission: ConjugateEmission, parameters: Parameters, statistics: Array, states: Array, rng: Rng
+) -> Parameters:
+    """The parameters, with those of some `states` drawn from their posterior."""
+    if len(states) == len(statistics):
+        return emission.sample_posterior(statistics, rng)
+    if not len(states):
+        return parameters
+    redrawn = {}
+    for name, fresh in emission.sample_posterior(statistics[states], rng).items():
+        redrawn[name] = parameters[name].astype(fresh.dtype)
+        redrawn[name][states] = fresh
+    return redrawn

@@ -15,10 +15,10 @@ from hdphmt_core import (
     Dataset,
     Draw,
     Emission,
-    Forest,
     Franchise,
     Inference,
     LogPredictive,
+    Observed,
     Problem,
     Rng,
     Sampler,
@@ -32,6 +32,7 @@ from hdphmt_core import (
 )
 from hdphmt_plugins.samplers.reassignment import (
     FIRST_CHILD,
+    IS_SEEN,
     LABEL,
     NEXT_SIBLING,
     PARENT,
@@ -64,6 +65,7 @@ class CollapsedGibbs(Sampler):
 
     name: ClassVar[str] = "collapsed"
     is_truncated: ClassVar[bool] = False
+    reads_masks: ClassVar[bool] = True
 
     resample_concentrations: bool = False
 
@@ -74,9 +76,20 @@ class CollapsedGibbs(Sampler):
                 "the sampler 'collapsed' cannot learn from noisy data. Use 'blocked'."
             )
 
+    def sample_hyperparameters(self, rng: Rng) -> tuple[float, float, float]:
+        if self.resample_concentrations:
+            return *Franchise.sample_concentrations(self.alpha, self.gamma, rng), 0.0
+        return super().sample_hyperparameters(rng)
+
     def init(self, problem: Problem, rng: Rng, start: Draw | None) -> CollapsedState:
         if problem.earlier is not None:
             raise ConfigError("the sampler 'collapsed' cannot take earlier counts. Use 'blocked'.")
+        if any(
+            item.censored is not None or item.known is not None for item in problem.data.observed
+        ):
+            raise ConfigError(
+                "the sampler 'collapsed' takes no censored values or known states. Use 'blocked'."
+            )
         start = start or self.first_draw(problem, rng)
         inference, seed = Inference(problem.emission, start), int(rng.integers(2**63))
         states = problem.data.per_node(lambda batch: inference.draw(batch, seed)[0])
@@ -84,17 +97,17 @@ class CollapsedGibbs(Sampler):
             (start.alpha, start.gamma) if self.resample_concentrations else (self.alpha, self.gamma)
         )
         states, weights = _compacted(states, np.append(start.state_weights, 0))
-        nodes = Nodes.of(problem.data)
+        nodes = Nodes.of(problem.data, problem.emission)
         return self._resample_top(nodes, CollapsedState(states, weights, alpha, gamma), rng)
 
     def step(
         self, problem: Problem, state: CollapsedState, rng: Rng
     ) -> tuple[CollapsedState, dict[str, float]]:
-        emission, nodes = _conjugate(problem.emission), Nodes.of(problem.data)
+        emission, nodes = _conjugate(problem.emission), Nodes.of(problem.data, problem.emission)
         order, uniforms = rng.permutation(len(state.states)), rng.random((len(state.states), 2))
         state = self._resample_top(nodes, reassign(nodes, emission, state, order, uniforms), rng)
         n_states = len(state.weights) - 1
-        statistics = emission.hard_statistics(nodes.values, state.states, n_states)
+        statistics = nodes.statistics(emission, state.states, n_states)
         return state, {
             "log_likelihood": float(emission.log_marginal(statistics).sum()),
             "n_states": float(n_states),
@@ -103,8 +116,8 @@ class CollapsedGibbs(Sampler):
         }
 
     def draw(self, problem: Problem, state: CollapsedState, rng: Rng) -> Draw:
-        emission, nodes = _conjugate(problem.emission), Nodes.of(problem.data)
-        statistics = emission.hard_statistics(nodes.values, state.states, len(state.weights))
+        emission, nodes = _conjugate(problem.emission), Nodes.of(problem.data, problem.emission)
+        statistics = nodes.statistics(emission, state.states, len(state.weights))
         counts = attrs.evolve(nodes.count(state.states, len(state.weights)), statistics=statistics)
         franchise = Franchise(state.weights, state.alpha, state.gamma)
         return Draw(
@@ -143,19 +156,26 @@ class Nodes:
     links: Array
     n_root_labels: int
     n_child_labels: int
+    weight: float
 
     @classmethod
-    def of(cls, data: Dataset) -> "Nodes":
-        forest = Forest.joined([item.forest for item in data.observed])
+    def of(cls, data: Dataset, emission: Emission | None = None) -> "Nodes":
+        whole = Observed.joined(data.observed)
+        forest = whole.forest
         parent = forest.parent
-        links = np.full((len(parent), 4), -1, np.int64)
+        links = np.full((len(parent), 5), -1, np.int64)
         links[:, PARENT], links[:, LABEL] = parent, forest.label
+        links[:, IS_SEEN] = True if whole.hidden is None else ~whole.hidden
         children = np.argsort(parent, kind="stable")[np.count_nonzero(parent < 0) :]
         is_first = np.diff(parent[children], prepend=-1) > 0
         links[parent[children[is_first]], FIRST_CHILD] = children[is_first]
         links[children[:-1], NEXT_SIBLING] = np.where(is_first[1:], -1, children[1:])
-        values = np.concatenate([item.values for item in data.observed], dtype=np.float64)
-        return cls(np.ascontiguousarray(values), links, data.n_root_labels, data.n_child_labels)
+        values = np.ascontiguousarray(whole.seen_by(emission), np.float64)
+        return cls(values, links, data.n_root_labels, data.n_child_labels, whole.weight)
+
+    def statistics(self, emission: ConjugateEmission, states: Array, n_states: int) -> Array:
+        seen = self.links[:, IS_SEEN] > 0
+        return self.weight * emission.hard_statistics(self.values[seen], states[seen], n_states)
 
     def count(self, states: Array, n_states: int) -> Counts:
         shape = self.n_root_labels, self.n_child_labels, n_states
@@ -167,14 +187,12 @@ def reassign(
     nodes: Nodes, emission: ConjugateEmission, state: CollapsedState, order: Array, uniforms: Array
 ) -> CollapsedState:
     """Redraw the nodes in `order`, making room for as many states as are born."""
-    to_rows, update, log_predictive = _predictive(emission, nodes.values)
+    to_rows, update, log_predictive = _predictive(emission, nodes)
     states, weights = state.states.astype(np.int64), state.weights
     while len(order):
         n_slots = len(weights) - 1 + SPARE_SLOTS
         weights = np.insert(weights, -1, np.zeros(SPARE_SLOTS))
-        rows = np.ascontiguousarray(
-            to_rows(emission.hard_statistics(nodes.values, states, n_slots))
-        )
+        rows = np.ascontiguousarray(to_rows(nodes.statistics(emission, states, n_slots)))
         counts = nodes.count(states, n_slots).rows
         done = reassign_nodes(
             *(order, uniforms, nodes.values, nodes.links, states, counts, nodes.n_root_labels),
@@ -196,12 +214,13 @@ def _conjugate(emission: Emission) -> ConjugateEmission:
 
 
 def _predictive(
-    emission: ConjugateEmission, values: Array
+    emission: ConjugateEmission, nodes: Nodes
 ) -> tuple[Callable[[Array], Array], Update, LogPredictive]:
     """The emission's kernels, or a slower predictive that is the ratio of two marginals."""
-    if isinstance(emission, CompiledPredictive) and not np.isnan(values).any():
+    is_plain = nodes.weight == 1 and not np.isnan(nodes.values[nodes.links[:, IS_SEEN] > 0]).any()
+    if isinstance(emission, CompiledPredictive) and is_plain:
         return emission.predictive_rows, *emission.predictive_kernels()
-    alone = np.ones((1, 1))
+    alone = np.full((1, 1), nodes.weight)
 
     def update(row: Array, value: Array, sign: float) -> None:
         row += sign * emission.statistics(value[None], alone)[0]

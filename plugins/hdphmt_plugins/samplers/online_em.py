@@ -1,5 +1,7 @@
 """Online expectation-maximisation of the HDP model: a point estimate from a few passes."""
 
+import operator
+from functools import partial, reduce
 from typing import ClassVar
 
 import attrs
@@ -8,7 +10,6 @@ from scipy.special import digamma
 
 from hdphmt_core import (
     Array,
-    Batch,
     ConfigError,
     ConjugateEmission,
     Counts,
@@ -45,6 +46,7 @@ class OnlineEM(Sampler):
 
     name: ClassVar[str] = "online-em"
     exact: ClassVar[bool] = False
+    reads_masks: ClassVar[bool] = True
 
     sweeps: int = attrs.field(default=20, validator=within(1))
 
@@ -63,13 +65,14 @@ class OnlineEM(Sampler):
         data, draw, updates, log_likelihood = problem.data, state.draw, state.updates, 0.0
         n_steps = min(len(data.batches), max(1, data.n_nodes // STEP_NODES))
         for chosen in np.array_split(rng.permutation(len(data.batches)), n_steps):
-            counts, part = _expected_counts(emission, draw, [data.batches[i] for i in chosen])
-            log_likelihood += part
+            expect = partial(Inference(emission, draw).expect, seed=updates)
+            tally = reduce(operator.add, parallel_map(expect, [data.batches[i] for i in chosen]))
+            counts, log_likelihood = tally.counts, log_likelihood + tally.log_likelihood
             updates += 1
             if draw.counts is not None:
                 # Never remember more nodes than there are, which would overstate the evidence.
                 counts += draw.counts * (1 - max(updates**-FORGETTING, 1 / n_steps))
-            draw = _maximise(emission, draw, counts, problem.earlier)
+            draw = maximise(emission, draw, counts, problem.earlier)
         assert draw.counts is not None
         occupied = float((draw.counts.occupancy >= 0.5).sum())
         return _State(draw, updates), {"log_likelihood": log_likelihood, "n_states": occupied}
@@ -78,33 +81,22 @@ class OnlineEM(Sampler):
         return state.draw
 
 
-def _expected_counts(
-    emission: ConjugateEmission, draw: Draw, batches: list[Batch]
-) -> tuple[Counts, float]:
-    inference = Inference(emission, draw)
-
-    def expect(batch: Batch) -> tuple[Counts, float]:
-        found = inference.marginals(batch, counts=True)
-        assert found.root_counts is not None and found.child_counts is not None
-        statistics = emission.statistics(batch.values, found.probabilities)
-        return Counts(found.root_counts, found.child_counts, statistics), found.log_likelihood
-
-    results = parallel_map(expect, batches)
-    total, log_likelihood = next(results)
-    for counts, part in results:
-        total, log_likelihood = total + counts, log_likelihood + part
-    return total, log_likelihood
-
-
-def _maximise(
-    emission: ConjugateEmission, draw: Draw, counts: Counts, earlier: Counts | None
+def maximise(
+    emission: ConjugateEmission, draw: Draw, counts: Counts, earlier: Counts | None = None
 ) -> Draw:
+    """The M-step: each parameter goes to its posterior mean given the expected `counts`."""
     known = counts if earlier is None else counts + earlier
-    tables = expected_tables(known.rows, draw.alpha * draw.state_weights).sum(axis=0)
+    prior = draw.alpha * draw.state_weights
+    # Of a state's transitions to itself, only a share is owed to the weights, not the stickiness.
+    owed = np.where(np.eye(len(prior)), prior / (prior + draw.stickiness), 1)
+    customers = attrs.evolve(known, child=known.child * owed).rows
+    tables = expected_tables(customers, prior).sum(axis=0)
     weights = (tables + draw.gamma / len(tables)) / (tables.sum() + draw.gamma)
     return attrs.evolve(
         draw,
-        transitions=Franchise(weights, draw.alpha, draw.gamma).mean_transitions(known),
+        transitions=Franchise(weights, draw.alpha, draw.gamma, draw.stickiness).mean_transitions(
+            known
+        ),
         parameters=emission.mean_parameters(known.statistics),
         state_weights=weights,
         counts=counts,

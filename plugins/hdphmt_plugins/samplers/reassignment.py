@@ -2,7 +2,8 @@
 
 States live in C slots, and a slot with no node is free. `counts` (root labels + labels * C, C)
 stacks the root rows and the child rows. `weights` (C + 1,) ends with that of all unused states.
-`links` (N, 4) holds a node's parent, its label, its first child and its next sibling, or -1.
+`links` (N, 5) holds a node's parent, its label, its first child and its next sibling, or -1, and
+whether it has an observation.
 """
 
 import numpy as np
@@ -10,7 +11,7 @@ from numba import types
 
 from hdphmt_core import Array, LogPredictive, Update, compiled_with_callbacks, jit
 
-PARENT, LABEL, FIRST_CHILD, NEXT_SIBLING = range(4)
+PARENT, LABEL, FIRST_CHILD, NEXT_SIBLING, IS_SEEN = range(5)
 # A product of probabilities moves into its logarithm before it can underflow.
 MIN_PRODUCT = 1e-150
 
@@ -127,12 +128,12 @@ def reassign_nodes(
         if free < 0:
             return position
 
-        old = states[node]
+        old, is_seen = states[node], links[node, IS_SEEN]
         _count(node, links, states, counts, totals, n_roots, -1.0)
         occupancy[old] -= 1
-        if occupancy[old] > 0:
+        if is_seen and occupancy[old] > 0:
             update(rows[old], values[node], -1.0)
-        else:
+        if occupancy[old] == 0:
             for column in range(len(prior_row)):
                 rows[old, column] = prior_row[column]
             weights[-1] += weights[old]
@@ -142,7 +143,9 @@ def reassign_nodes(
         # The first free slot stands for all unused states.
         top = max(top, free + 1)
         weights[free] = weights[-1]
-        log_predictive(rows[:top], values[node], scores[:top])
+        scores[:top] = 0
+        if is_seen:
+            log_predictive(rows[:top], values[node], scores[:top])
         _add_log_priors(node, links, states, counts, totals, n_roots, weights, alpha, scores[:top])
         new = _choose(scores[:top], uniforms[position, 0])
         weights[free] = 0
@@ -154,5 +157,6 @@ def reassign_nodes(
         states[node] = new
         _count(node, links, states, counts, totals, n_roots, 1.0)
         occupancy[new] += 1
-        update(rows[new], values[node], 1.0)
+        if is_seen:
+            update(rows[new], values[node], 1.0)
     return len(order)

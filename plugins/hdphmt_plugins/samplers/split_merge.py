@@ -8,7 +8,7 @@ import math
 
 import attrs
 import numpy as np
-from scipy.special import betaln, gammaln, softmax, xlogy
+from scipy.special import betaln, softmax, xlogy
 
 from hdphmt_core import (
     Array,
@@ -21,7 +21,6 @@ from hdphmt_core import (
     sample_dirichlet,
 )
 from hdphmt_plugins.samplers.allocation import Links, allocate
-from hdphmt_plugins.samplers.sticky import staying
 
 # Most merges are refused at a glance, while a split deals all of a state's nodes.
 SPLIT_SHARE = 0.2
@@ -37,11 +36,11 @@ HOPELESS_LOSS = 2.5
 
 @attrs.frozen(eq=False)
 class Assignment:
-    """Each node's state (N,), the `counts` that follow, and the global `weights` (K,)."""
+    """Each node's state (N,), the `counts` that follow, and the global weights' `franchise`."""
 
     states: Array
     counts: Counts
-    weights: Array
+    franchise: Franchise
 
 
 class Moves:
@@ -56,13 +55,10 @@ class Moves:
         data: Dataset,
         emission: ConjugateEmission,
         values: Array,
-        franchise: Franchise,
-        stickiness: float,
         exactness: float,
     ) -> None:
         self.links, self.emission, self.values = Links.of(data), emission, values
-        self.alpha, self.stickiness, self.exactness = franchise.alpha, stickiness, exactness
-        self.weight_prior = franchise.gamma / len(franchise.state_weights)
+        self.exactness = exactness
 
     def attempt(self, current: Assignment, rng: Rng) -> Assignment:
         """Propose a split or a merge, and return the assignment after it is accepted or refused."""
@@ -77,9 +73,11 @@ class Moves:
             return None
         pair = np.array([state, rng.choice(empty)])
         anchors = np.array([anchor, rng.choice(others[others != anchor])])
-        undealt = attrs.evolve(merged, weights=_reshared(merged.weights, pair, SPLIT_WEIGHTS, rng))
+        undealt = attrs.evolve(
+            merged, franchise=_reshared(merged.franchise, pair, SPLIT_WEIGHTS, rng)
+        )
         states, log_deal = self._deal(undealt, pair, anchors, rng, rng.random(len(merged.states)))
-        split = Assignment(states, self._recount(merged.counts, states, pair), undealt.weights)
+        split = Assignment(states, self._recount(merged.counts, states, pair), undealt.franchise)
         log_ratio = self._log_odds(split, merged, pair) - self.exactness * log_deal
         return split if log_ratio > -rng.standard_exponential() else None
 
@@ -91,7 +89,9 @@ class Moves:
         partners = self._partners(split, kept)
         pair = np.array([kept, rng.choice(len(partners), p=partners)])
         counts = _pooled(split.counts, pair)
-        weights = _reshared(split.weights, pair, self._merged_weights(counts, pair), rng)
+        weights = _reshared(
+            split.franchise, pair, _merged_shares(counts, split.franchise, pair), rng
+        )
         merged = Assignment(np.where(split.states == pair[1], kept, split.states), counts, weights)
         # The move is accepted if dealing the nodes as they are now is at least this likely.
         least = self._log_odds(split, merged, pair, partners) - rng.standard_exponential()
@@ -115,24 +115,17 @@ class Moves:
         return (
             float(values + math.log(to_merge / to_split))
             + self._score(split, pair, SPLIT_WEIGHTS)
-            - self._score(merged, pair, self._merged_weights(merged.counts, pair))
+            - self._score(merged, pair, _merged_shares(merged.counts, merged.franchise, pair))
         )
 
     def _score(self, assignment: Assignment, pair: Array, proposal: Array) -> float:
         """log p(states, weights), less the log density of the pair's shares in Beta(proposal)."""
-        weights, customers = assignment.weights, assignment.counts.rows
-        prior = self._pseudo_counts(assignment)
-        used, masses = customers > 0, prior.sum(axis=1)
-        cells = gammaln(prior[used] + customers[used]) - gammaln(prior[used])
-        rows = gammaln(masses + customers.sum(axis=1)) - gammaln(masses)
-        shares = (self.weight_prior - proposal) @ np.log(weights[pair] / weights[pair].sum())
-        return float(cells.sum() - rows.sum() + shares + betaln(*proposal))
-
-    def _merged_weights(self, counts: Counts, pair: Array) -> Array:
-        """Nearly the shares' posterior: each row that leads to a state has a table or more."""
-        leading = np.count_nonzero(counts.root[:, pair[0]])
-        leading += np.count_nonzero(counts.child[..., pair[0]])
-        return np.array([leading + self.weight_prior, self.weight_prior])
+        franchise = assignment.franchise
+        weights = franchise.state_weights
+        shares = (franchise.gamma / len(weights) - proposal) @ np.log(
+            weights[pair] / weights[pair].sum()
+        )
+        return float(franchise.log_marginal(assignment.counts) + shares + betaln(*proposal))
 
     def _partners(self, assignment: Assignment, state: int) -> Array:
         """The probability (K,) that each other state is offered to `state`.
@@ -152,10 +145,6 @@ class Moves:
         probabilities[others] = softmax(-PARTNER_SHARPNESS * loss)
         return probabilities
 
-    def _pseudo_counts(self, assignment: Assignment) -> Array:
-        kappa = staying(assignment.counts, self.stickiness).rows
-        return self.alpha * assignment.weights + kappa
-
     def _deal(
         self,
         assignment: Assignment,
@@ -165,7 +154,8 @@ class Moves:
         uniforms: Array | None,
         least: float = -math.inf,
     ) -> tuple[Array, float]:
-        prior = self._pseudo_counts(assignment)
+        root, child = assignment.franchise.posterior(assignment.counts * 0)
+        prior = np.concatenate([root, child.reshape(-1, root.shape[1])])
         nodes = self.emission, self.values, self.links, assignment.states
         seeds = pair, anchors, int(rng.choice(REACHES))
         return allocate(*nodes, *seeds, prior, len(assignment.counts.root), uniforms, least)
@@ -175,7 +165,7 @@ class Moves:
         root, child = count_transitions(self.links.parent, self.links.label, states, shape)
         members = np.flatnonzero((states == pair[0]) | (states == pair[1]))
         statistics, sides = old.statistics.copy(), (states[members] == pair[1]).astype(np.int64)
-        statistics[pair] = self.emission.hard_statistics(self.values[members], sides, 2)
+        statistics[pair] = self.links.statistics(self.emission, self.values, members, sides)
         return Counts(root, child, statistics)
 
 
@@ -188,7 +178,15 @@ def _pooled(counts: Counts, pair: Array) -> Counts:
     return Counts(root, child, statistics)
 
 
-def _reshared(weights: Array, pair: Array, proposal: Array, rng: Rng) -> Array:
-    reshared = weights.copy()
-    reshared[pair] = weights[pair].sum() * sample_dirichlet(proposal, rng)
-    return reshared
+def _merged_shares(counts: Counts, franchise: Franchise, pair: Array) -> Array:
+    """Nearly the shares' posterior: each row that leads to a state has a table or more."""
+    leading = np.count_nonzero(counts.root[:, pair[0]]) + np.count_nonzero(
+        counts.child[..., pair[0]]
+    )
+    return np.asarray(np.r_[leading, 0] + franchise.gamma / len(franchise.state_weights))
+
+
+def _reshared(franchise: Franchise, pair: Array, proposal: Array, rng: Rng) -> Franchise:
+    weights = franchise.state_weights.copy()
+    weights[pair] = weights[pair].sum() * sample_dirichlet(proposal, rng)
+    return attrs.evolve(franchise, state_weights=weights)
