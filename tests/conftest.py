@@ -23,3 +23,10 @@ def data_folder():
     if not folder or not Path(folder).is_dir():
         pytest.skip("set HDPHMT_DATA to the folder of public data sets")
     return Path(folder)
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    """An empty working folder."""
+    monkeypatch.chdir(tmp_path)
+    return tmp_path

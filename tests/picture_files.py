@@ -23,9 +23,24 @@ def write_image(path, pixels, channel_axis=None):
         writer.write(temporary, [series])
 
 
+def write_dicom(path, pixels, syntax=None, **elements):
+    import pydicom
+
+    data = pydicom.Dataset()
+    data.SOPClassUID, data.SeriesInstanceUID = pydicom.uid.CTImageStorage, "1.2.3"
+    data.set_pixel_data(pixels, "MONOCHROME2", 8 * pixels.itemsize)
+    data.ImageOrientationPatient, data.ImagePositionPatient = [1, 0, 0, 0, 1, 0], [0, 0, 0]
+    data.update({"PixelSpacing": [0.5, 0.25], **elements})
+    if syntax:
+        data.file_meta.TransferSyntaxUID, encode = syntax
+        data.PixelData = pydicom.encaps.encapsulate([encode(pixels)])
+        data["PixelData"].is_undefined_length = True
+    data.save_as(path, enforce_file_format=True)
+
+
 def run(line, status=0):
-    """What `hdphmt denoise` says, with the stand-in stage."""
+    """What `hdphmt denoise` says, with the stand-in stage. A `status` of None allows any."""
     result = CliRunner().invoke(main, ["denoise", *line.split(), *QUICK_OPTIONS])
     assert result.exception is None or isinstance(result.exception, SystemExit), result.exc_info
-    assert (result.exit_code, result.stdout) == (status, ""), result.stderr
+    assert status in (result.exit_code, None) and not result.stdout, result.stderr
     return result.stderr

@@ -23,7 +23,7 @@ class Series:
     axes : str
         A letter for each axis: Y and X, Z, T, C for channels with a noise each, S for the samples
         of one colour, Q for unrelated planes, and I for an axis without a name. A reader may leave
-        it empty; a writer gets every letter.
+        it empty; a writer gets every letter. A signal has X and no Y.
     name : str
         What the file calls it.
     is_picture : bool
@@ -33,12 +33,19 @@ class Series:
         The slope and the intercept that turn stored values into the quantity measured.
     no_data : float, optional
         The stored value that marks a pixel as missing.
+    measured : array-like, optional
+        The measurements, in the shape of `pixels` and with NaN where there is no data, if
+        `scaling` and `no_data` do not say it all. A writer gets the result here before rounding.
+    deviations : array-like, optional
+        The standard deviation of each measurement, if the file has them.
     alpha : int, optional
         Which of the samples is opacity, which passes through.
     metadata : mapping
         All else, under names that a user would know, since a name that does not come back from
         the output is reported as lost. Formats share "pixel size" (by axis letter, in micrometres
-        and seconds), "channel names", "ICC profile" and "EXIF".
+        and seconds), "channel names", "wavelengths" (of each channel, in micrometres), "numerical
+        aperture", "refractive index", "ICC profile", "EXIF", "XMP" and "history". The last is the
+        text that says what was done, by which a repeated command knows its finished results.
     notes : tuple of str
         What the user should be told about how it was read.
 
@@ -55,6 +62,8 @@ class Series:
     is_picture: bool = attrs.field(default=True, kw_only=True)
     scaling: tuple[float, float] = attrs.field(default=(1.0, 0.0), kw_only=True)
     no_data: float | None = attrs.field(default=None, kw_only=True)
+    measured: Any = attrs.field(default=None, kw_only=True)
+    deviations: Any = attrs.field(default=None, kw_only=True)
     alpha: int | None = attrs.field(default=None, kw_only=True)
     metadata: Mapping[str, Any] = attrs.field(factory=dict, kw_only=True)
     notes: tuple[str, ...] = attrs.field(default=(), kw_only=True)

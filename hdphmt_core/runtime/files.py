@@ -1,5 +1,6 @@
 """Writing a file or a folder whole or not at all."""
 
+import hashlib
 import os
 import secrets
 import shutil
@@ -34,52 +35,64 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[Path]:
     permissions. A folder replaces a folder with all that is in it.
     """
     target = Path(path).absolute()
-    hidden = target.parent / f".partial-{secrets.token_hex(4)}"
+    hidden = target.parent / f"{_prefix(target)}{secrets.token_hex(4)}"
     try:
         try:
             # What replaces a private file must not be readable while it is written.
             hidden.mkdir(0o700 if os.name == "posix" else 0o777)
-            yield (written := hidden / target.name)
+            for part in ("new", "old"):
+                (hidden / part).mkdir()
+            yield (written := hidden / "new" / target.name)
             if written.is_file():
                 with written.open("rb+") as file:
                     os.fsync(file.fileno())
-            _move(written, target)
+            (hidden / "old").stat()  # fails if another process has cleared the folder meanwhile
+            _move(written, target, hidden / "old" / target.name)
         finally:
+            _put_back(hidden)
             shutil.rmtree(hidden, ignore_errors=True)
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror or error}.") from error
 
 
-def _move(written: Path, target: Path) -> None:
-    if target in _protected.get():
-        try:
-            # Both fail if the name is taken, and unlike a hard link they work on any file system.
-            if written.is_dir():
-                written.rename(target)
-            else:
-                target.touch(exist_ok=False)
-                written.replace(target)
-        except OSError:
-            if not os.path.lexists(target) or not written.exists():
-                raise
-            raise InputError(
-                f"{target} was written by something else meanwhile, and is left as it is. "
-                "Give --overwrite to replace it."
-            ) from None
-        return
+def recover(folder: Path) -> list[Path]:
+    """Put back any folder that a killed process was replacing, and list what such runs left."""
+    left = list(folder.glob(".partial-*-*"))
+    for hidden in left:
+        _put_back(hidden)
+    return left
+
+
+def clear(left: list[Path], target: Path) -> None:
+    """Remove those of `recover`'s folders that were for this target."""
+    for hidden in left:
+        if hidden.name.startswith(_prefix(target)):
+            with suppress(OSError):  # renamed first, in case its process is still writing
+                shutil.rmtree(hidden.rename(f"{hidden}x"))
+
+
+def _prefix(target: Path) -> str:
+    return f".partial-{hashlib.sha256(os.fsencode(target.name)).hexdigest()[:8]}-"
+
+
+def _put_back(hidden: Path) -> None:
+    for old in hidden.glob("old/*"):
+        if any(hidden.glob("new/*")) and not os.path.lexists(hidden.parent / old.name):
+            old.rename(hidden.parent / old.name)
+
+
+def _move(written: Path, target: Path, aside: Path) -> None:
+    if target in _protected.get() and os.path.lexists(target):
+        raise InputError(
+            f"{target} was written by something else meanwhile, and is left as it is. "
+            "Give --overwrite to replace it."
+        )
     with suppress(OSError):  # There is nothing to replace, or the file system has no modes.
         old = target.stat()
         for owner in (-1, old.st_uid) if hasattr(os, "chown") else ():
             with suppress(PermissionError):
                 os.chown(written, owner, old.st_gid)
         shutil.copymode(target, written)
-    if not (written.is_dir() and target.is_dir()):
-        written.replace(target)
-        return
-    aside = written.with_name(f"replaced-{written.name}")
-    try:
+    if written.is_dir() and target.is_dir():
         target.rename(aside)
-        written.rename(target)
-    finally:
-        if not os.path.lexists(target):
-            aside.rename(target)
+    written.replace(target)

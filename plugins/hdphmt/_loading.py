@@ -1,11 +1,15 @@
-"""`hdphmt.load`."""
+"""`hdphmt.load`, and the parts of what is loaded."""
 
 import os
+from collections.abc import Iterator
 from typing import Any
 
+import attrs
+
 import hdphmt
-from hdphmt_core import load_model
+from hdphmt_core import Fit, load_model
 from hdphmt_core.errors import ModelFileError
+from hdphmt_core.interfaces.part import Part
 
 _ESTIMATORS = {
     "denoiser": "Denoiser",
@@ -44,3 +48,19 @@ def load_as(path: str | os.PathLike[str], wanted: str | None) -> Any:
     if kind not in _ESTIMATORS:
         raise ModelFileError(f"{path} holds a {kind}, not a finished model.")
     return getattr(hdphmt, _ESTIMATORS[kind])._from_stored(content)
+
+
+def records_in(content: Any, place: str = "") -> Iterator[tuple[str, Any]]:
+    """Every part and fit inside a model file's content, with its dotted place."""
+    if isinstance(content, Part | Fit):
+        yield place, content
+    if isinstance(content, dict):
+        members = content
+    elif isinstance(content, tuple):
+        members = dict(enumerate(content))
+    elif attrs.has(type(content)) and not isinstance(content, Fit):
+        members = attrs.asdict(content, recurse=False)
+    else:
+        return
+    for key, member in members.items():
+        yield from records_in(member, f"{place}.{key}".lstrip("."))

@@ -1,8 +1,5 @@
-"""Keeping users' text from running as a formula when a CSV file is opened."""
+"""Moved."""
 
-# A spreadsheet runs a cell that starts with one of these, even after white space.
-FORMULA_STARTS = ("=", "+", "-", "@")
+from hdphmt_plugins.formats.guards import inert
 
-
-def inert(text: str, prefix: str = "'") -> str:
-    return prefix + text if text.lstrip().startswith(FORMULA_STARTS) else text
+__all__ = ["inert"]

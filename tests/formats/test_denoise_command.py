@@ -65,7 +65,7 @@ def test_alpha_passes_through_at_sixteen_bits(folder):
     assert written[..., :3].std() < pixels.std() / 2 and np.load("std.npy").shape == (40, 40, 3)
 
 
-@pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.uint64])
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.uint32])
 def test_integers_are_clipped_not_wrapped(monkeypatch, dtype):
     limits, apply = np.iinfo(dtype), LocalWiener.apply
 
@@ -75,15 +75,18 @@ def test_integers_are_clipped_not_wrapped(monkeypatch, dtype):
 
     monkeypatch.setattr(LocalWiener, "apply", overshooting)
     np.save("in.npy", np.tile(np.linspace(limits.min, limits.max * 0.99, 50), (9, 1)).astype(dtype))
-    assert "clipping" in run(f"in.npy -o out.npy --sigma {limits.max / 100}")
+    assert "float" in run(f"in.npy -o wide.npy --sigma {limits.max / 100}")
+    assert np.load("wide.npy").max() > 1.5 * limits.max
+    run(f"in.npy -o out.npy --sigma {limits.max / 100} --keep-type")
     row = np.load("out.npy")[4]
     assert row.dtype == dtype and (row[1:] >= row[:-1]).all() and row[0] == limits.min
 
 
-def test_costly_rounding_is_warned_of():
+def test_costly_rounding_gives_floats_or_is_refused():
     write_image("faint.png", with_noise(scene(64, 80) / 20, 1).round().clip(0).astype(np.uint8))
-    assert "--float" in run("faint.png -o a.png")
-    assert "--float" not in run("in.png -o b.png") + run("faint.png -o c.tif --float")
+    assert "--keep-type" in run("faint.png -o a.png", 1)
+    assert "written as float32" in run("faint.png -o a.tif")
+    assert "float" not in run("in.png -o b.tif") + run("faint.png -o c.png --keep-type")
 
 
 def test_each_channel_of_a_stack_has_one_estimate():

@@ -11,7 +11,7 @@ from PIL import Image, ImageCms, ImageOps
 
 import hdphmt
 from hdphmt._io.images import list_images, open_image, read_grey, read_image
-from hdphmt._io.writing import write_series
+from hdphmt._io.results import write_series
 from picture_files import write_image
 
 PROFILE = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
@@ -205,5 +205,5 @@ def test_every_public_sample_file_survives_a_copy(data_folder, tmp_path):
         target = copied(link, "copy.tif" if source.suffix == ".jpg" else f"copy{source.suffix}")
         with open_image(source) as before, open_image(target) as after:
             for old, new in zip(before, after, strict=True):
-                assert (old.shape, old.colours) == (new.shape, new.colours)
-                np.testing.assert_array_equal(old.stored(0), new.stored(0), strict=True)
+                assert old.alpha == new.alpha
+                np.testing.assert_array_equal(old.array[()], new.array[()], strict=True)

@@ -11,9 +11,8 @@ import pytest
 import tifffile
 
 import hdphmt
-from hdphmt._io import sections
 from hdphmt._io.images import open_image, read_image
-from picture_files import run, write_image
+from picture_files import run, write_dicom, write_image
 from quick_denoiser import QUICK, LocalWiener, scene, with_noise
 
 fits = pytest.importorskip("astropy.io.fits")
@@ -24,12 +23,7 @@ h5py, mrcfile, nibabel, pydicom, zarr = map(
 CLEAN = 10 * scene(40, 56)
 VOLUME = with_noise(np.stack(5 * [CLEAN]), 60).round().astype(np.int16)
 KNOWN = "--sigma 60 --no-neighbours"
-
-
-@pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    return tmp_path
+pytestmark = pytest.mark.usefixtures("folder")
 
 
 def assert_denoised(values, clean=CLEAN, sigma=60):
@@ -90,10 +84,11 @@ def test_fits_keeps_its_wcs_and_its_other_extensions(kind):
     assert "only SCI" in run(f"in.fits -o out.fits --std std.fits {KNOWN}")
     with fits.open("in.fits") as old, fits.open("out.fits", checksum=True) as new:
         sums = ["CHECKSUM", "DATASUM"]
+        del new[1].header["HISTORY"]
         assert fits.HeaderDiff(old[1].header, new[1].header, ignore_keywords=sums).identical
         assert type(new[1]) is type(old[1]) and new[1].data.dtype == np.uint16
         assert_denoised(new[1].data)
-        np.testing.assert_array_equal(new["ERR"].data, VOLUME[1])
+        np.testing.assert_array_equal(new["ERR"].data, fits.getdata("std.fits", "SCI"))
         assert new[3].data["flux"].tolist() == [1, 2]
     assert 0 < fits.getdata("std.fits", "SCI").mean() < 60
     run(f"in.fits -o out.png {KNOWN}")
@@ -159,7 +154,8 @@ def test_ome_zarr_keeps_its_labels_and_gets_a_new_pyramid(version):
     for options in ("", "--overwrite"):
         run(f"in.zarr/ -o out.zarr/ {KNOWN} {options}")
     new = zarr.open("out.zarr", mode="r")
-    assert dict(new.attrs) == dict(root.attrs) and new["0"].metadata == root["0"].metadata
+    assert dict(new.attrs) == dict(root.attrs)
+    assert new["0"].metadata.update_attributes({}) == root["0"].metadata
     assert_denoised(new["0"][:])
     means = new["0"][:].reshape(5, 20, 2, 28, 2).mean(axis=(2, 4))
     np.testing.assert_array_equal(new["1"][:], means.round())
@@ -188,29 +184,21 @@ def test_pixel_sizes_convert_between_formats(name):
     assert_denoised(tifffile.imread("back.ome.tif"))
 
 
-def write_dicom(path, pixels, depth=0.0, slope=1, syntax=None):
-    data = pydicom.Dataset()
-    data.SOPClassUID, data.SeriesInstanceUID = pydicom.uid.CTImageStorage, "1.2.3"
-    data.set_pixel_data(pixels, "MONOCHROME2", 16)
-    data.ImageOrientationPatient, data.ImagePositionPatient = [1, 0, 0, 0, 1, 0], [0, 0, depth]
-    data.PixelSpacing, data.RescaleSlope, data.RescaleIntercept = [0.5, 0.25], slope, -1024
-    if syntax:
-        data.file_meta.TransferSyntaxUID, encode = syntax
-        data.PixelData = pydicom.encaps.encapsulate([encode(pixels)])
-        data["PixelData"].is_undefined_length = True
-    data.save_as(path, enforce_file_format=True)
+def write_ct(path, pixels, depth=0.0, slope=1, syntax=None):
+    elements = {"RescaleSlope": slope, "RescaleIntercept": -1024}
+    write_dicom(path, pixels, syntax, ImagePositionPatient=[0, 0, depth], **elements)
 
 
 def test_a_dicom_series_becomes_one_volume_in_order_of_place(folder):
     (folder / "scan").mkdir()
     for name, at in zip("cadbe", range(5), strict=True):
-        write_dicom(f"scan/{name}", VOLUME[at] + np.int16(500 * at), 2.5 * at)
+        write_ct(f"scan/{name}", VOLUME[at] + np.int16(500 * at), 2.5 * at)
     assert "DICOM header" in run(f"scan -o out {KNOWN}")
     volume, pixels = tifffile.imread("out/scan.ome.tif"), ome_pixels("out/scan.ome.tif")
     assert volume.dtype == np.int16
     assert_denoised(volume, CLEAN - 1024 + 500 * np.arange(5)[:, None, None])
     assert [pixels[f"PhysicalSize{axis}"] for axis in "XYZ"] == [250, 500, 2500]
-    write_dicom("scan/a", VOLUME[1], 2.5, slope=2)
+    write_ct("scan/a", VOLUME[1], 2.5, slope=2)
     np.testing.assert_array_equal(read_image("scan").pixels[1], 2 * VOLUME[1] - 1024)
     assert ".ome.tif" in run("scan/a -o out.dcm", 1)
 
@@ -223,13 +211,13 @@ def test_losslessly_compressed_dicom_is_read():
         (pydicom.uid.JPEGLSLossless, imagecodecs.jpegls_encode),
         (pydicom.uid.JPEGLosslessSV1, imagecodecs.ljpeg_encode),
     ):
-        write_dicom("in.dcm", pixels, syntax=syntax)
+        write_ct("in.dcm", pixels, syntax=syntax)
         np.testing.assert_array_equal(read_image("in.dcm").pixels, VOLUME[0] - 1024)
 
 
 def written(name):
     if name.endswith(".dcm"):
-        write_dicom(name, VOLUME[0])
+        write_ct(name, VOLUME[0])
     else:
         write_image(name, VOLUME)
     return Path(name)
@@ -301,11 +289,14 @@ def test_a_microscopes_file_becomes_ome_tiff(data_folder, folder, suffix):
     if suffix == ".czi":
         with pytest.importorskip("czifile").CziFile(source) as file:
             wanted, step, channel = list(file.asarray().squeeze()), 0.19564, "ChA"
+        optics = 0.5786, 1.4, 1.518
     elif suffix == ".nd2":
         wanted, step, channel = [pytest.importorskip("nd2").imread(source)], 0.32339, "FITC BP"
+        optics = 0.512, 0.75, 1
     else:
         with pytest.importorskip("liffile").LifFile(source) as file:
             wanted, step, channel = [one.asarray() for one in file.images], 0.10481, "550 nm"
+        optics = 0.55, 1.3, 1.46
     run(f"{source} -o out.ome.tif --sigma 0 --no-neighbours")
     with tifffile.TiffFile("out.ome.tif") as file:
         for series, pixels in zip(file.series, wanted, strict=True):
@@ -314,6 +305,8 @@ def test_a_microscopes_file_becomes_ome_tiff(data_folder, folder, suffix):
         metadata = found[0].series.metadata
     assert metadata["pixel size"]["X"] == pytest.approx(step, rel=1e-3)
     assert metadata["channel names"][0] == channel
+    found = metadata["wavelengths"][0], metadata["numerical aperture"], metadata["refractive index"]
+    assert found == pytest.approx(optics, rel=1e-3)
     for share in (0.01, 0.6):
         data = source.read_bytes()
         (folder / f"cut{suffix}").write_bytes(data[: int(share * len(data))])
@@ -336,8 +329,9 @@ def test_planes_too_large_for_memory_go_in_sections(monkeypatch):
     np.save("mask.npy", mask)
     options = "--sigma 10 --mask mask.npy --no-neighbours --set passes=[]"
     run(f"in.zarr -o whole.zarr {options}")
-    for name, value in {"MAX_WHOLE_VALUES": 100, "_SIDE": 64, "_MARGIN": 16}.items():
-        monkeypatch.setattr(sections, name, value)
+    monkeypatch.setattr("hdphmt._io.files.MAX_WHOLE_VALUES", 100)
+    monkeypatch.setattr("hdphmt._io.array_stack.SECTION_SIDE", 64)
+    monkeypatch.setattr("hdphmt._io.array_stack.SECTION_MARGIN", 16)
     shapes, apply = set(), LocalWiener.apply
     monkeypatch.setattr(LocalWiener, "apply", lambda *a: shapes.add(a[2].pixels.shape) or apply(*a))
     run(f"in.zarr -o parts.zarr {options}")

@@ -9,12 +9,7 @@ from picture_files import run
 from quick_denoiser import scene, with_noise
 
 NOISY = with_noise(10 * scene(40, 56), 60).round().astype(np.uint16)
-
-
-@pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    return tmp_path
+pytestmark = pytest.mark.usefixtures("folder")
 
 
 def denoise(line):
@@ -67,7 +62,9 @@ def test_no_data_stays_and_no_measurement_becomes_it():
         np.testing.assert_array_equal(file.asarray() == 0, pixels == 0)
         assert file.pages[0].tags[42113].value == "0" and file.asarray().std() < 30
     np.testing.assert_array_equal(np.isnan(tifffile.imread("std.tif")), pixels == 0)
-    assert "no-data value" in denoise("in.tif -o out.npy")
+    denoise("in.tif -o out.npy")
+    np.testing.assert_array_equal(np.isnan(np.load("out.npy")), pixels == 0)
+    assert "no-data value" in denoise("in.tif -o whole.npy --keep-type")
 
 
 def test_a_far_no_data_value_does_not_leak():

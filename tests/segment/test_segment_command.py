@@ -11,10 +11,10 @@ from click.testing import CliRunner
 from numpy.testing import assert_array_equal
 
 import hdphmt
-from hdphmt._io.table_forest import read_nodes
-from hdphmt._io.table_reader import read_table
 from hdphmt.cli import main
 from hdphmt_core import InputError
+from hdphmt_plugins.formats._table_nodes import read_nodes
+from hdphmt_plugins.formats._table_reader import read_table
 
 CLEAN = "cell,mother,size,speed\n1,,1.5,10\n2,1,,20\n3,1,-2.25,30\n4,3,4.0,45\n"
 SEMICOLONS = CLEAN.replace(",", ";").replace(".", ",")
@@ -189,7 +189,7 @@ def test_every_container_gives_the_same_values(tmp_path, name):
 
 
 def test_a_file_that_unpacks_past_the_limit_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr("hdphmt._io.table_reader.MAX_BYTES", 1000)
+    monkeypatch.setattr("hdphmt_plugins.formats._table_reader.MAX_BYTES", 1000)
     (tmp_path / "a.csv.gz").write_bytes(gzip.compress(b"1\n" * 1000))
     with pytest.raises(InputError, match="over the limit"):
         read_table(tmp_path / "a.csv.gz")
@@ -259,3 +259,42 @@ def test_only_the_named_column_is_censored(segment):
     values = hdphmt.load("model.npz").sample([2000])[0]
     assert values[:, 1].mean() == pytest.approx(20, abs=0.6) != cut["life"].mean()
     assert "all taken as lower bounds" in segment(cut, "--censored", "alive")[1]
+
+
+def test_labels_that_look_like_numbers_are_not_modelled(tmp_path):
+    codes = pd.Categorical(np.random.default_rng(0).choice([10, 20, 70], 120))
+    more = {"observer": codes, "bird": np.repeat([*"abc"], 40), "ring": np.repeat([31, 7, 512], 40)}
+    FRAME.assign(**more).to_parquet(tmp_path / "a.parquet")
+    table = read_table(tmp_path / "a.parquet")
+    assert read_nodes(table, sequence="bird").columns == ["größe"]
+    assert read_nodes(table, ["observer"]).frame["observer"].dtype == "category"
+
+
+def test_quoted_cells_between_spaces_stay_whole(tmp_path):
+    (tmp_path / "a.txt").write_text('  site   "the level"\n"left  wing" 1.5 \r\n"" 2.5\nb\t3\n')
+    table = read_table(tmp_path / "a.txt")
+    table.write(tmp_path / "b.txt", {"state": np.arange(3)})
+    found = pd.read_csv(tmp_path / "b.txt", sep=r"\s+").fillna("")
+    assert found.to_dict("list") == {
+        "site": ["left  wing", "", "b"],
+        "the level": [1.5, 2.5, 3],
+        "state": [0, 1, 2],
+    }
+
+
+@pytest.mark.parametrize("day", ["0{}/02/2024", "0{}.02.2024", "{} Feb 2024", "2/{}/24 9:30 PM"])
+def test_dates_in_another_form_are_told_the_form_to_use(read, day):
+    with pytest.raises(InputError, match="ISO 8601"):
+        read("when,x\n" + "".join(f"{day.format(n)},{n}.5\n" for n in (1, 2, 3)), order="when")
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"), [("in.csv", "is an input"), (300 * "a", "cannot write")]
+)
+def test_an_output_that_must_not_or_cannot_be_written_is_refused_before_reading(
+    folder, name, cause
+):
+    Path("in.csv").touch()
+    assert (
+        cause in CliRunner().invoke(main, ["segment", "in.csv", "-o", name, "--overwrite"]).stderr
+    )

@@ -1,13 +1,31 @@
-"""Finding a file's format, by its contents or its name, and listing a folder's pictures."""
+"""Opening a file: its format, which of its series are pictures, and what their axes are."""
 
+import math
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import Any
 
-from hdphmt_core import Format, InputError, resolve
+import attrs
+import numpy as np
+
+from hdphmt._io.array_stack import SECTION_SIDE, NamedArray, name_axes
+from hdphmt_core import Array, Format, InputError, Series, resolve
 from hdphmt_core.errors import Error
 from hdphmt_core.runtime.registry import registry
+from hdphmt_plugins.formats import metadata as shared
+from hdphmt_plugins.formats.guards import check_size
+from hdphmt_plugins.formats.lazy import Computed, Key, Lazy
+from hdphmt_plugins.formats.values import measurements
+from hdphmt_plugins.restore.stack import MAX_CHANNELS
+
+# An array without two sides of this length is a table or a matrix, if there is a larger one.
+_MIN_PICTURE_SIDE = 16
+_MAX_LISTED = 12
+MAX_WHOLE_VALUES = 2**26  # a larger plane is restored in sections, if it can be read in parts
 
 
 def formats() -> list[Format]:
@@ -91,3 +109,127 @@ def decoding(path: Path) -> Iterator[None]:
             raise InputError(f"Cannot read {path}: {error.strerror}.") from error
         cause = " ".join(str(error).split()) or type(error).__name__
         raise InputError(f"Cannot read {path}: it is damaged or incomplete ({cause}).") from error
+
+
+class Guarded(Lazy):
+    """A file's array, read by one thread at a time, with errors that name the file."""
+
+    def __init__(self, path: Path, array: Any) -> None:
+        self.shape, self.dtype = tuple(map(int, array.shape)), np.dtype(array.dtype)
+        self.chunks = getattr(array, "chunks", None)
+        self.path, self._array, self._lock = path, array, threading.Lock()
+
+    def _read(self, key: Key) -> Array:
+        with self._lock, decoding(self.path):
+            return np.asarray(self._array[key])
+
+
+@contextmanager
+def open_series(path: Path, datasets: Sequence[str] = ()) -> Iterator[list[Series]]:
+    """The pictures of a file, from its header alone; their values can be read inside the block."""
+    with ExitStack() as resources:
+        with decoding(path):
+            chosen = _chosen(path, list(reader_for(path).read(path, resources)), datasets)
+            for one in chosen:
+                one.metadata.get(shared.VERIFY, list)()
+        yield chosen
+
+
+@contextmanager
+def open_image(
+    path: str | os.PathLike[str],
+    channel_axis: int | None = None,
+    axes: str | None = None,
+    datasets: Sequence[str] = (),
+    *,
+    may_section: bool = False,
+) -> Iterator[list[NamedArray]]:
+    """`axes` overrules the file, and `channel_axis` applies only where the file names no axes."""
+    with open_series(Path(path), datasets) as found:
+        yield [named_series(Path(path), one, channel_axis, axes, may_section) for one in found]
+
+
+def named_series(
+    path: Path, series: Series, channel_axis: int | None, axes: str | None, may_section: bool
+) -> NamedArray:
+    if (kind := np.dtype(series.pixels.dtype).kind) not in "buifc":
+        raise InputError(f"{path} holds values of type {series.pixels.dtype}, not numbers.")
+    if kind == "b":
+        notes = (*series.notes, "1-bit values are written as 8-bit, 0 to 255")
+        pixels = Computed(lambda bits: bits * np.uint8(255), np.uint8, series.pixels)
+        series = attrs.evolve(series, pixels=pixels, notes=notes)
+    try:
+        letters, together = _axes(series, channel_axis, axes)
+    except InputError as error:
+        cause = (
+            str(error)
+            .replace("channel_axis=", "--channel-axis ")
+            .replace("its axes,", "its --axes,")
+        )
+        raise InputError(
+            f"{f'--axes {axes} does not fit ' if axes else ''}{path}: {cause}"
+        ) from None
+    series = attrs.evolve(series, axes=letters)
+    named = NamedArray(Guarded(path, measurements(series)), letters, None, series, together)
+    *stack, channels, height, width = named.shape_of_planes
+    is_large = channels * height * width > MAX_WHOLE_VALUES
+    if may_section and is_large and hasattr(series.pixels, "chunks"):
+        stack += [-(-length // SECTION_SIDE) for length in (height, width)]
+        named, height, width = attrs.evolve(named, in_sections=True), 1, 1
+    check_size(path, (height, width, *[channels] * (channels != 1)), math.prod(stack))
+    return named
+
+
+def _chosen(path: Path, found: list[Series], patterns: Sequence[str]) -> list[Series]:
+    if not found:
+        raise InputError(f"{path} holds no picture.")
+    every = {one: one.name or str(number) for number, one in enumerate(found)}
+    # Beside pictures, an array of one axis is taken only by its own name.
+    names = {one: name for one, name in every.items() if len(one.pixels.shape) > 1} or every
+    shown = [f"{name} {tuple(one.pixels.shape)}" for one, name in names.items()]
+    listing = ", ".join(shown[:_MAX_LISTED] + ["..."] * (len(shown) > _MAX_LISTED))
+    names = {one: name for one, name in names.items() if not shared.is_preview(name)} or names
+    wanted: set[Series] = set()
+    for pattern in (pattern.strip("/") for pattern in patterns):
+        exact = {one for one, name in every.items() if name == pattern}
+        if not (own := exact or {one for one in names if fnmatchcase(names[one], pattern)}):
+            raise InputError(f"{path} has no --dataset {pattern}. It holds {listing}.")
+        wanted |= own
+    if wanted:
+        return [one for one in found if one in wanted]
+    if not (chosen := [one for one in names if one.is_picture]):
+        chosen = [one for one in names if _may_be_picture(one)] or list(names)
+        if len(chosen) > 1:
+            raise InputError(f"{path} holds several arrays. Choose with --dataset: {listing}.")
+    if len(chosen) == len(names):
+        return chosen
+    note = f"only {', '.join(one.name for one in chosen)} of {listing}; --dataset chooses others"
+    return [attrs.evolve(one, notes=(*one.notes, note)) for one in chosen]
+
+
+def _may_be_picture(series: Series) -> bool:
+    long = sum(side >= _MIN_PICTURE_SIDE for side in series.pixels.shape)
+    return long >= 2 and np.dtype(series.pixels.dtype).kind != "b"
+
+
+def _axes(series: Series, channel_axis: int | None, given: str | None) -> tuple[str, str]:
+    """A letter for every axis, and the letter of the one whose entries are restored together."""
+    shape, axes, together = tuple(series.pixels.shape), series.axes, "S"
+    if axes and (len(axes) != len(shape) or axes.count("Y") > 1 or axes.count("X") != 1):
+        raise InputError(f"it is said to have the axes {axes}, and has the shape {shape}.")
+    if given is not None:
+        axes = given.upper()
+        # Channels of colour pictures are the one case with both letters.
+        name_axes(shape, channel_axis, axes.replace("C", "Q", 1) if "S" in axes else axes)
+        if "S" in series.axes and axes[at := series.axes.index("S")] == "C" and "S" not in axes:
+            axes = axes[:at] + "S" + axes[at + 1 :]
+        if series.alpha is not None and axes.find("S") != series.axes.find("S"):
+            raise InputError("it has colour and alpha.")
+        # As for an array, unless the file knows them to be separate exposures.
+        together = "S" if "S" in axes or "C" in series.axes else "C"
+    elif axes in ("", "I" * (len(shape) - 2) + "YX"):
+        axes = name_axes(shape, channel_axis if len(shape) > 2 else None, None)
+        axes = axes.replace("C", "S") if "C" in axes[-3:] else axes
+    if axes.endswith("YXC") and "S" not in axes and shape[-1] <= MAX_CHANNELS:
+        return axes[:-1] + "S", "S"
+    return axes, together

@@ -1,21 +1,26 @@
-"""Whole files as arrays."""
+"""Whole files as arrays, and files that go with a picture, such as its mask."""
 
 import os
 from pathlib import Path
+from typing import Any
 
 import attrs
 import numpy as np
 from numpy.typing import NDArray
 
-from hdphmt._io.file_stack import FileStack
-from hdphmt._io.files import list_images
-from hdphmt._io.reading import open_image
-from hdphmt_core import Array, InputError
+from hdphmt._io.array_stack import NamedArray
+from hdphmt._io.files import Guarded, list_images, named_series, open_image, open_series
+from hdphmt_core import Array, InputError, Series
+from hdphmt_plugins.formats import metadata as shared
+from hdphmt_plugins.formats.axes import split
 from hdphmt_plugins.formats.guards import check_size
+from hdphmt_plugins.formats.lazy import Computed
+from hdphmt_plugins.formats.values import measurements
 
 __all__ = ["Image", "list_images", "luma", "open_image", "read_channels", "read_grey", "read_image"]
 
 _LUMA_WEIGHTS = (0.299, 0.587, 0.114)  # ITU-R BT.601
+_MAX_SHIFT = 0.25  # between the pixels of a picture and those of its map
 
 
 @attrs.frozen(eq=False)
@@ -24,6 +29,7 @@ class Image:
 
     pixels: Array
     channel_axis: int | None
+    metadata: Any
 
     @property
     def channels_first(self) -> Array:
@@ -34,26 +40,35 @@ class Image:
 
 def read_image(path: str | os.PathLike[str], channel_axis: int | None = None) -> Image:
     """Read a picture or a stack. `channel_axis` is for files that do not name their axes."""
-    with open_image(path, channel_axis) as found:
-        one = _only(path, found)
-        check_size(Path(path), one.shape)
-        planes = np.stack([one.read(number) for number in range(one.planes)])
-    planes = planes.reshape(one.stack_shape + planes.shape[1:])
-    if len(one.colours) > 1:
-        axis = -1 if one.series.axes.endswith("S") else -3
-        return Image(np.moveaxis(planes, -3, axis), axis)
-    return Image(planes[..., 0, :, :], one.stack_axes.index("C") if "C" in one.stack_axes else None)
+    with open_series(Path(path)) as found:
+        named = _whole(Path(path), found, channel_axis)
+        planes, axes = named.planes, named.stack().axes
+    if planes.shape[-3] > 1:
+        axis = -1 if named.axes.endswith("S") else -3
+        return Image(np.moveaxis(planes, -3, axis), axis, named.series.metadata)
+    return Image(
+        planes[..., 0, :, :], axes.index("C") if "C" in axes else None, named.series.metadata
+    )
 
 
-def read_channels(path: str | os.PathLike[str]) -> NDArray[np.float64]:
-    """One picture as (C, height, width) floats in the file's own units. CMYK becomes RGB."""
-    with open_image(path, channel_axis=-1) as found:
-        one = _only(path, found)
-        if one.planes > 1:
-            raise InputError(f"{path} is a stack of {one.planes} planes, not one picture.")
-        channels = one.read(0).astype(np.float64)
-    if one.is_cmyk:
-        full = np.iinfo(one.dtype).max if one.dtype.kind == "u" else 1
+def read_channels(path: str | os.PathLike[str], volumes: bool = False) -> NDArray[np.float64]:
+    """A picture as (C, H, W) floats in the file's units. CMYK becomes RGB.
+
+    A signal is one row. With `volumes`, a stack is (C, Z, H, W).
+    """
+    with open_series(Path(path)) as found:
+        is_volume = volumes and found[0].pixels.shape[-1:] > (4,)
+        named = _whole(Path(path), found, None if is_volume else -1)
+        stack = named.stack()
+        long = [at for at, length in enumerate(stack.shape) if length > 1]
+        depths = [at for at in long if not (volumes and stack.axes[at] == "C")]
+        if len(depths) > volumes:
+            wanted = "one picture or volume" if volumes else "one picture"
+            raise InputError(f"{path} is a stack of {stack.count} planes, not {wanted}.")
+        planes = np.moveaxis(named.planes, depths, [-3] * len(depths)).astype(np.float64)
+    channels = planes.reshape(-1, *(stack.shape[at] for at in depths), *planes.shape[-2:])
+    if shared.CMYK in named.series.metadata:
+        full = np.iinfo(named.array.dtype).max if named.array.dtype.kind == "u" else 1
         channels = (full - channels[:3]) * (1 - channels[3] / full)
     return channels
 
@@ -71,7 +86,64 @@ def luma(channels: NDArray[np.float64]) -> NDArray[np.float64]:
     return np.asarray(channels[1] + np.tensordot(_LUMA_WEIGHTS, channels - channels[1], 1))
 
 
-def _only(path: str | os.PathLike[str], found: list[FileStack]) -> FileStack:
+def _whole(path: Path, found: list[Series], channel_axis: int | None) -> NamedArray:
+    named = named_series(path, _only(path, found), channel_axis, None, may_section=False)
+    check_size(path, named.array.shape)
+    if named.is_complex:
+        raise InputError(f"{path} holds complex values, which only `hdphmt denoise` takes.")
+    return named
+
+
+def _only(path: Path, found: list[Series]) -> Series:
     if len(found) > 1:
         raise InputError(f"{path} holds {len(found)} separate images. Save each in its own file.")
     return found[0]
+
+
+def fitted_map(path: Path, found: list[Series], picture: NamedArray, what: str) -> Any:
+    """The values of the file at `path`, lazily, as `NamedArray.fitted` gives them.
+
+    A "mask" is True where it is not 0, in any colour.
+    """
+    series = _only(path, found)
+    # A mask's no-data value is usually its 0.
+    values = measurements(
+        Series(series.pixels, scaling=series.scaling) if what == "mask" else series
+    )
+    series = attrs.evolve(series, pixels=Guarded(path, values))
+    if what == "mask":
+        colours = [one for at, one in enumerate(split(series, "S")) if at != series.alpha]
+        marked = Computed(lambda *parts: np.any(parts, axis=0), bool, *(c.pixels for c in colours))
+        series = attrs.evolve(colours[0], pixels=marked)
+    try:
+        return picture.fitted(*_placed(series, picture), what)
+    except InputError as error:
+        raise InputError(f"{path}: {error}".replace("an array", str(picture.array.path))) from None
+
+
+def _placed(series: Series, picture: NamedArray) -> tuple[Any, str]:
+    """A map's values and axes, flipped and renamed so that it lies as the picture does."""
+    (space, own), (other, grid) = (
+        one.metadata.get(shared.GRID, (object(), None)) for one in (series, picture.series)
+    )
+    values, axes = series.pixels, list(series.axes)
+    if space != other:
+        return values, series.axes
+    sides = np.array(
+        [dict(zip(picture.axes, picture.array.shape, strict=True)).get(a, 1) for a in "XYZ"]
+    )
+    # Each row gives one of the map's indices from the picture's.
+    for letter, row in zip("XYZ", np.linalg.pinv(own) @ grid, strict=False):
+        if letter in series.axes and (length := values.shape[at := series.axes.index(letter)]) > 1:
+            along = int(np.abs(row[:3]).argmax())
+            expected = np.append(
+                np.sign(row[along]) * np.eye(3)[along], (length - 1) * (row[along] < 0)
+            )
+            if np.abs(row - expected) @ [*sides - 1, 1] > _MAX_SHIFT:
+                raise InputError(
+                    "by its affine or its coordinates it lies on another grid than the picture. "
+                    "Resample it, or save it as .npy to have it taken pixel by pixel."
+                )
+            axes[at] = "XYZ"[along]
+            values = np.flip(np.asarray(values), at) if row[along] < 0 else values
+    return values, "".join(axes)

@@ -33,7 +33,7 @@ _QUIET = click.Option(
 
 
 class _Commands(click.Group):
-    """A group whose commands are `command` in the given modules of this package."""
+    """A group whose commands are in this package: `modules` gives each one's module."""
 
     def __init__(self, name: str, modules: dict[str, str], **options: Any) -> None:
         super().__init__(name, **options)
@@ -45,16 +45,19 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in self.modules:
             return self.commands.get(cmd_name)
-        command: click.Command = import_module(f"hdphmt.cli.{self.modules[cmd_name]}").command
+        module = import_module(f"hdphmt.cli.{self.modules[cmd_name]}")
+        command: click.Command = getattr(module, cmd_name.replace("-", "_"))
         if _QUIET not in command.params:
             command.params.append(_QUIET)
         return command
 
+    def main(self, *arguments: Any, **options: Any) -> Any:
+        # On Windows, click would make file names of --dataset "*". Inputs expand themselves.
+        return super().main(*arguments, windows_expand_args=False, **options)
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
-        except (click.ClickException, click.exceptions.Exit):
-            raise
         except hdphmt.Error as error:
             raise click.ClickException(str(error)) from error
 
@@ -98,21 +101,10 @@ def _start(context: click.Context, plugins: tuple[str, ...]) -> None:
 
 main = _Commands(
     "hdphmt",
-    {
-        name: name
-        for name in (
-            "demo",
-            "denoise",
-            "deblur",
-            "inpaint",
-            "categorize",
-            "score",
-            "segment",
-            "run",
-            "inspect",
-            "plugins",
-        )
-    },
+    {"demo": "demo"}
+    | dict.fromkeys(("denoise", "deblur", "inpaint"), "restore")
+    | dict.fromkeys(("categorize", "score"), "judge")
+    | {name: name for name in ("segment", "run", "inspect", "plugins")},
     callback=_start,
     params=[
         click.Option(
@@ -128,11 +120,7 @@ main = _Commands(
 main.add_command(
     _Commands(
         "train",
-        {
-            "denoiser": "train_denoiser",
-            "categorizer": "train_categorizer",
-            "image-model": "train_image_model",
-        },
+        dict.fromkeys(("denoiser", "categorizer", "image-model"), "train"),
         help="Learn a model from a folder of pictures.",
     )
 )

@@ -16,7 +16,7 @@ OWN_FILE = Path("hdphmt-demo.png")
 )
 @options.preset
 @options.overwrite
-def command(output: Path, preset: str, overwrite: bool) -> None:
+def demo(output: Path, preset: str, overwrite: bool) -> None:
     """Denoise a bundled photograph, and write a comparison picture.
 
     The default file is replaced without asking.

@@ -1,13 +1,27 @@
-"""Options that several commands share."""
+"""Options that several commands share, and the checks of their outputs."""
 
-import shutil
+import glob
+import os
+import tempfile
 import tomllib
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
 import click
+
+PATH = click.Path(path_type=Path, readable=False)
+# The parameters that name what a command writes, or may replace. A file in any other is an input.
+_OUTPUTS = ("output", "std", "report", "table", "save", "intervals", "plot", "maps", "inputs")
+
+
+def _expand(_context: Any, _option: Any, paths: tuple[Path, ...]) -> tuple[Path, ...]:
+    """Windows leaves wildcards to the program."""
+    found = ([] if os.path.lexists(path) else sorted(glob.glob(str(path))) for path in paths)  # noqa: PTH207
+    return tuple(
+        Path(one) for path, own in zip(paths, found, strict=True) for one in own or [str(path)]
+    )
 
 
 def _parse_settings(_context: Any, _option: Any, pairs: tuple[str, ...]) -> dict[str, Any]:
@@ -24,6 +38,9 @@ def _parse_settings(_context: Any, _option: Any, pairs: tuple[str, ...]) -> dict
     return settings
 
 
+inputs = click.argument(
+    "inputs", metavar="IN...", nargs=-1, required=True, type=PATH, callback=_expand
+)
 preset = click.option(
     "--preset", default="default", show_default=True, help="A preset's name, or a TOML file."
 )
@@ -44,27 +61,66 @@ scheduler = click.option(
 overwrite = click.option("--overwrite", is_flag=True, help="Replace existing output files.")
 
 
-def training(command: Callable[..., None]) -> Callable[..., None]:
-    """The options of every `hdphmt train` command."""
-    output = click.option(
-        "-o", "--output", required=True, type=click.Path(path_type=Path), help="The model file."
-    )
-    for option in reversed([output, preset, settings, seed, jobs, backend, scheduler, overwrite]):
-        command = option(command)
-    return command
+def combined(*options: Any) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    return lambda command: reduce(lambda inner, option: option(inner), options[::-1], command)
 
 
-def check_output(path: Path, may_replace: bool) -> None:
+def named_files(value: Any) -> list[Path]:
+    """The files that a parameter's value names."""
+    if isinstance(value, dict | tuple | list):
+        values = value.values() if isinstance(value, dict) else value
+        return [path for one in values for path in named_files(one)]
+    # Text without a suffix is a name, such as a preset's, whatever folder is called the same.
+    is_path = isinstance(value, Path) or (isinstance(value, str) and Path(value).suffix)
+    return [Path(value)] if is_path and os.path.exists(value) else []  # noqa: PTH110
+
+
+def check_apart(outputs: Iterable[Path], inputs: Iterable[Path] = ()) -> None:
+    """Refuse an output that is, holds or lies in one of `inputs`, or a file of any option."""
+    from hdphmt._io.files import is_store
+    from hdphmt_plugins.formats.guards import starts_with
+
+    context = click.get_current_context()
+    given = context.find_root().params | context.params
+    options = named_files([value for key, value in given.items() if key not in _OUTPUTS])
+    places = {path.resolve() for path in (*inputs, *options)}
+    stores = set(filter(is_store, places))
+    holders = {parent for place in places for parent in place.parents}
+    for path in outputs:
+        place = path.resolve()
+        is_slice = place.parent in places and starts_with(place, b"DICM", at=128)
+        if place in places or is_slice:
+            raise click.ClickException(f"{path} is an input. Write the results somewhere else.")
+        if place in holders or not stores.isdisjoint(place.parents):
+            raise click.ClickException(
+                f"{path} and an input lie one inside the other. Write somewhere else."
+            )
+
+
+def make_folder(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise click.ClickException(f"cannot make the folder {folder}: {error.strerror}.") from None
+
+
+def check_output(path: Path, may_replace: bool, inputs: Iterable[Path] = ()) -> None:
     """Refuse, before any work, a file that could not or should not be written."""
-    if path.is_dir():
-        raise click.ClickException(f"{path} is a folder. Give the name of a file.")
-    if not path.parent.is_dir():
-        raise click.ClickException(f"the folder {path.parent} does not exist.")
+    from hdphmt_core.runtime.files import not_replacing
+
+    try:
+        if path.is_dir():
+            raise click.ClickException(f"{path} is a folder. Give the name of a file.")
+        if not path.parent.is_dir():
+            raise click.ClickException(f"the folder {path.parent} does not exist.")
+        with tempfile.TemporaryDirectory(prefix=".", dir=path.parent) as trial:
+            Path(trial, path.name).touch()
+    except OSError as error:
+        raise click.ClickException(f"cannot write {path}: {error.strerror}.") from None
+    check_apart([path], inputs)
     if path.exists() and not may_replace:
         raise click.ClickException(f"{path} exists. Give --overwrite to replace it.")
     if not may_replace:
-        from hdphmt_core.runtime.files import not_replacing
-
         click.get_current_context().with_resource(not_replacing(path))
 
 
@@ -73,21 +129,3 @@ def check_figure(path: Path, may_replace: bool) -> None:
 
     check_output(path, may_replace)
     check_figure_format(path)
-
-
-@contextmanager
-def resumable_training(
-    model_path: Path, may_replace: bool, scheduler: str | None = None
-) -> Iterator[None]:
-    """Show progress and keep checkpoints beside the model until the block, which saves it, ends."""
-    from hdphmt_core.runtime.context import runtime
-
-    check_output(model_path, may_replace)
-    folder = model_path.with_name(f"{model_path.name}.checkpoints")
-    try:
-        with runtime(progress=True, checkpoints=folder, scheduler=scheduler):
-            yield
-    except KeyboardInterrupt:
-        click.echo("\nStopped. Run the same command to resume.", err=True)
-        raise
-    shutil.rmtree(folder, ignore_errors=True)

@@ -8,7 +8,7 @@ import click
 
 @click.command()
 @click.option("--check", "names", multiple=True, metavar="NAME", help="Run this part's checks.")
-def command(names: tuple[str, ...]) -> None:
+def plugins(names: tuple[str, ...]) -> None:
     """List the installed parts, with their origins and default settings.
 
     A plugin that is broken, or whose name is taken, is reported and passed over. With --check, the

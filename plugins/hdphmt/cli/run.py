@@ -27,7 +27,7 @@ from hdphmt.cli import options
 @options.scheduler
 @options.jobs
 @options.backend
-def command(config: Path, output: Path, jobs: int | None, **choices: Any) -> None:
+def run(config: Path, output: Path, jobs: int | None, **choices: Any) -> None:
     """Run an experiment. Run again, it does only what is missing."""
     import hdphmt
 

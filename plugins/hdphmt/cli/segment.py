@@ -1,13 +1,12 @@
 """`hdphmt segment`."""
 
-from pathlib import Path
 from typing import Any
 
 import click
 
 from hdphmt.cli import options
+from hdphmt.cli.options import PATH
 
-_PATH = click.Path(path_type=Path)
 _NOT_TEXT = (".xlsx", ".xls", ".ods", ".parquet", ".npy", ".zip")
 
 
@@ -19,8 +18,8 @@ def _parse_families(_context: Any, _option: Any, pairs: tuple[str, ...]) -> dict
 
 
 @click.command()
-@click.argument("path", metavar="TABLE", type=_PATH)
-@click.option("-o", "--output", required=True, type=_PATH, help="The table, with its states.")
+@click.argument("path", metavar="TABLE", type=PATH)
+@click.option("-o", "--output", required=True, type=PATH, help="The table, with its states.")
 @click.option("--columns", metavar="A,B", help="The columns to model.  [default: all measured]")
 @click.option(
     "--family",
@@ -34,7 +33,7 @@ def _parse_families(_context: Any, _option: Any, pairs: tuple[str, ...]) -> dict
 @click.option("--states", type=click.IntRange(1), metavar="K", help="Fix the number of states.")
 @click.option("--sequence", metavar="COL", help="The column that says which sequence a row is in.")
 @click.option("--order", metavar="COL", help="The rows' time.  [default: the table's order]")
-@click.option("--id", "id_", metavar="COL", help="For trees: the column of each row's id.")
+@click.option("--id", metavar="COL", help="For trees: the column of each row's id.")
 @click.option("--parent", metavar="COL", help="For trees: its parent's id, empty for a root.")
 @click.option("--known", metavar="COL", help="The states of some rows; empty for the others.")
 @click.option(
@@ -42,17 +41,17 @@ def _parse_families(_context: Any, _option: Any, pairs: tuple[str, ...]) -> dict
     metavar="COL[=A,B]",
     help="Yes or 1 where the row's values, or only those of A and B, are lower bounds.",
 )
-@click.option("--save", type=_PATH, metavar="MODEL", help="Keep the model in this file.")
-@click.option("--model", type=_PATH, help="Apply this saved model, and learn nothing.")
-@click.option("--intervals", type=_PATH, help="Write a table of the visits to states.")
-@click.option("--plot", type=_PATH, help="Draw the states in this picture file.")
+@click.option("--save", type=PATH, metavar="MODEL", help="Keep the model in this file.")
+@click.option("--model", type=PATH, help="Apply this saved model, and learn nothing.")
+@click.option("--intervals", type=PATH, help="Write a table of the visits to states.")
+@click.option("--plot", type=PATH, help="Draw the states in this picture file.")
 @options.preset
 @options.settings
 @options.seed
 @options.jobs
 @options.backend
 @options.overwrite
-def command(jobs: int | None, backend: str | None, overwrite: bool, **given: Any) -> None:
+def segment(jobs: int | None, backend: str | None, overwrite: bool, **given: Any) -> None:
     """Find hidden states in a table of sequences or trees: text, xlsx or Parquet.
 
     The output is the table with each row's state and its probability. A summary of the states is
@@ -65,18 +64,18 @@ def command(jobs: int | None, backend: str | None, overwrite: bool, **given: Any
             if given[key]:
                 raise click.UsageError(f"{flag} is for learning, and --model learns nothing.")
 
-    from hdphmt._segment_table import TableJob
+    from hdphmt.cli.segment_job import segment_table
     from hdphmt_core.runtime.context import runtime
 
     with runtime(backend=backend, n_jobs=jobs, progress=True):
-        click.echo(TableJob(**given).run().encode())
+        click.echo(segment_table(given).encode())
 
 
 def _check_files(given: dict[str, Any], overwrite: bool) -> None:
-    taken = [given[key].resolve() for key in ("output", "model") if given[key]]
+    taken = []
     for key in filter(given.get, ("output", "intervals", "save", "plot")):
         file = given[key]
-        if key != "output" and file.resolve() in (*taken, given["path"].resolve()):
+        if file.resolve() in taken:
             raise click.ClickException(f"give --{key} a file of its own.")
         taken.append(file.resolve())
         (options.check_figure if key == "plot" else options.check_output)(file, overwrite)

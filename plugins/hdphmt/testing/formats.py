@@ -7,8 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from hdphmt._io.files import can_write
-from hdphmt._io.reading import open_image
+from hdphmt._io.files import can_write, open_image
 from hdphmt.testing.tools import expect
 from hdphmt_core import Array, Format, InputError, Series
 from hdphmt_plugins.formats.lazy import View
@@ -56,12 +55,10 @@ def _comes_back(part: Format, path: Path, pixels: Array, axes: str) -> bool:
     with ExitStack() as resources:
         found = list(part.read(path, resources))
         expect(len(found) == 1 and isinstance(found[0], Series), "read", "must list one Series.")
-    with open_image(path, -1 if found[0].pixels.shape[-1] == 3 else None) as (stack,):
-        planes = np.stack([stack.read(number) for number in range(stack.planes)])
+    with open_image(path, -1 if found[0].pixels.shape[-1] == 3 else None) as (named,):
         # Whatever order the file keeps its axes in.
-        order = np.argsort(["QITCZ".index(letter) for letter in stack.stack_axes], kind="stable")
-        planes = planes.reshape(*stack.stack_shape, *planes.shape[1:])
-        planes = planes.transpose(*order, -3, -2, -1).squeeze()
+        order = np.argsort(["QITCZ".index(letter) for letter in named.stack().axes], kind="stable")
+        planes = named.planes.transpose(*order, -3, -2, -1).squeeze()
     wanted = np.moveaxis(pixels, -1, 0) if "S" in axes else pixels
     if planes.shape == (3, *wanted.shape):  # grey that is stored as colour
         planes = planes[0]

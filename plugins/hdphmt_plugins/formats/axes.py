@@ -40,23 +40,20 @@ def axis_letters(names: Iterable[object]) -> str:
     return letters[::-1] if "Y" in letters and "X" in letters else ""
 
 
-def transposed(series: Series, order: Iterable[int]) -> Series:
-    order = list(order)
-    if order == list(range(len(series.axes))):
-        return series
-    axes = "".join(series.axes[axis] for axis in order)
-    return attrs.evolve(series, pixels=View(series.pixels, order), axes=axes)
-
-
 def picture_last(series: Series) -> Series:
-    """The series with axes that end in YX, YXS or SYX."""
+    """The series with axes that end in YX, YXS or SYX. A signal becomes a row."""
     axes = series.axes
+    if "Y" not in axes:
+        rows = View(series.pixels, [None, *range(len(axes))])
+        return picture_last(attrs.evolve(series, pixels=rows, axes="Y" + axes))
     if axes.endswith(("YXS", "SYX")):
         return series
     stack = [at for at, letter in enumerate(axes) if letter not in "YXS"]
     if axes[0] == "X":  # an order that starts with the fastest axis
         stack.reverse()
-    return transposed(series, stack + [axes.index(letter) for letter in "YXS" if letter in axes])
+    order = stack + [axes.index(letter) for letter in "YXS" if letter in axes]
+    letters = "".join(axes[axis] for axis in order)
+    return attrs.evolve(series, pixels=View(series.pixels, order), axes=letters)
 
 
 def in_order(series: Series, order: str, format_name: str) -> View:

@@ -1,4 +1,4 @@
-"""What every adapter checks: its library, and what a file declares."""
+"""What every format checks: its library, what a file declares, and users' text."""
 
 import bz2
 import gzip
@@ -7,6 +7,7 @@ import shutil
 import tempfile
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import IO, Any
@@ -18,8 +19,13 @@ MAX_PLANE_VALUES = 2**30
 MAX_PLANES = 10**7
 _MAX_SPARSE_VALUES = 2**28
 _MIN_FILLED_SHARE = 0.001
+# A spreadsheet runs a cell that starts with one of these, even after white space.
+FORMULA_STARTS = ("=", "+", "-", "@")
 
-_COMPRESSORS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open}
+_COMPRESSORS: dict[str, Callable[..., Any]] = {
+    ".gz": partial(gzip.GzipFile, mtime=0),  # so that equal results are equal files
+    ".bz2": bz2.open,
+}
 
 
 def library(name: str) -> Any:
@@ -91,3 +97,8 @@ def unpacked(path: Path, resources: ExitStack) -> Path | Callable[[], IO[bytes]]
         return copy
 
     return unpack if path.suffix.lower() in _COMPRESSORS else path
+
+
+def inert(text: str, prefix: str = "'") -> str:
+    """Users' text for a CSV file, kept from running as a formula."""
+    return prefix + text if text.lstrip().startswith(FORMULA_STARTS) else text

@@ -16,6 +16,7 @@ from hdphmt_core import Array
 Key = tuple[int | slice, ...]
 
 _BLOCK_VALUES = 2**23
+_CACHE_BYTES = 2**28
 
 
 class Lazy:
@@ -90,6 +91,20 @@ class Mapped(Lazy):
         return np.array(mapped[key])
 
 
+class Computed(Lazy):
+    """A function, value by value, of some arrays. The first gives its shape and its chunks."""
+
+    def __init__(self, function: Callable[..., Array], dtype: DTypeLike, *arrays: Any) -> None:
+        self.shape, self.dtype = tuple(map(int, arrays[0].shape)), np.dtype(dtype)
+        self._function, self._arrays = function, arrays
+        if hasattr(arrays[0], "chunks"):
+            self.chunks = arrays[0].chunks
+
+    def _read(self, key: Key) -> Array:
+        parts = (np.asarray(array[key]) for array in self._arrays)
+        return np.asarray(self._function(*parts), self.dtype)
+
+
 class View(Lazy):
     """Axes of `base` in a new order. None is a new axis; one left out is `fixed`, or at 0."""
 
@@ -108,6 +123,43 @@ class View(Lazy):
         values = np.asarray(self._base[tuple(inner)])
         values = values.transpose([left.index(axis) for axis in wanted if axis is not None])
         return np.expand_dims(values, [at for at, axis in enumerate(wanted) if axis is None])
+
+
+def view(array: Any, axes: Sequence[int | None]) -> Any:
+    """`View`, but a NumPy or dask array stays one."""
+    if not hasattr(array, "transpose"):
+        return View(array, axes)
+    kept = sorted(axis for axis in axes if axis is not None)
+    array = array[tuple(slice(None) if axis in kept else 0 for axis in range(array.ndim))]
+    array = array.transpose([kept.index(axis) for axis in axes if axis is not None])
+    return array[tuple(None if axis is None else slice(None) for axis in axes)]
+
+
+class PlaneReader:
+    """Plane number -> (C, H, W), of `planes` (..., C, H, W) that broadcast to a stack of `shape`.
+
+    Planes are read as many at a time as share a chunk, so that it is not decoded for each again.
+    """
+
+    def __init__(self, planes: Any, shape: Sequence[int], chunks: Sequence[int]) -> None:
+        self.planes, self.shape = planes, tuple(shape)
+        sides = [min(pair) for pair in zip(chunks, planes.shape, strict=False)]
+        plane_bytes = math.prod(planes.shape[-3:]) * planes.dtype.itemsize
+        while math.prod(sides) > 1 and math.prod(sides) * plane_bytes > _CACHE_BYTES:
+            sides[sides.index(max(sides))] = -(-max(sides) // 2)
+        self._sides, count = np.array(sides, int), math.prod(sides)
+        self._room = _CACHE_BYTES // (count * plane_bytes) if count > 1 else 0
+        self._cache: dict[tuple[int, ...], Array] = {}
+
+    def __call__(self, number: int) -> Array:
+        index = np.array(np.unravel_index(number, self.shape) if self.shape else (), int)
+        which, within = np.divmod(index % np.array(self.planes.shape[:-3], int), self._sides)
+        key = tuple((which * self._sides).tolist())
+        if (slab := self._cache.pop(key, None)) is None:
+            box = (slice(at, at + int(side)) for at, side in zip(key, self._sides, strict=True))
+            slab = np.asarray(self.planes[tuple(box)])
+        self._cache = dict([*self._cache.items(), (key, slab)][::-1][: self._room][::-1])
+        return np.asarray(slab[tuple(within)])
 
 
 def blocks(

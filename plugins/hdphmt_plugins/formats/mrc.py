@@ -9,14 +9,15 @@ from typing import Any
 import numpy as np
 
 from hdphmt_core import Format, InputError, Series
+from hdphmt_plugins.formats import metadata as shared
 from hdphmt_plugins.formats.axes import picture_last
 from hdphmt_plugins.formats.guards import library, only, opened, unpacked
 from hdphmt_plugins.formats.lazy import Mapped, blocks, write_raw
-from hdphmt_plugins.formats.metadata import PIXEL_SIZE, pixel_size
 
 _HEADER = "MRC header"
-_TYPES = ("int8", "uint8", "int16", "uint16", "float16", "float32")
+_TYPES = ("int8", "uint8", "int16", "uint16", "float16", "float32", "complex64")
 _IMOD_STAMP = 1146047817
+_LABELS, _LAST_LABELS = 10, 5
 
 
 class Mrc(Format):
@@ -41,8 +42,11 @@ class Mrc(Format):
             axis: (voxel[at], "angstrom") for axis, at in zip("XY" + depth, order, strict=True)
         }
         pixels = Mapped(unpacked(path, resources), header.nbytes + int(header.nsymbt), shape, dtype)
-        metadata = {_HEADER: (header, extended), **pixel_size(steps)}
-        return [Series(pixels, f"Q{depth}YX"[-len(shape) :], metadata=metadata)]
+        labels = "\n".join(shared.text(one).strip() for one in header.label[: header.nlabl])
+        metadata = {_HEADER: (header, extended), shared.HISTORY: labels, **shared.pixel_size(steps)}
+        # Only the order of the axes, since programs that make masks seldom copy the origin.
+        metadata[shared.GRID] = "map", np.eye(4)[:, [*order, 3]]
+        return [Series(pixels, f"Q{depth}YX"[-len(shape) :], metadata=shared.present(metadata))]
 
     def check(self, path: Path, series: Sequence[Series]) -> None:
         library("mrcfile")
@@ -61,6 +65,10 @@ class Mrc(Format):
             header.mode = utils.mode_from_dtype(dtype)
             dtype = utils.data_dtype_from_header(header)
         header.dmin, header.dmax, header.dmean, header.rms = _statistics(one.pixels)
+        lines = list(filter(None, one.metadata.get(shared.HISTORY, "").splitlines()))
+        lines = lines[:-_LAST_LABELS][: _LABELS - _LAST_LABELS] + lines[-_LAST_LABELS:]
+        header.nlabl = len(lines)
+        header.label = [*map(shared.printable_ascii, lines), *[""] * (_LABELS - len(lines))]
         with opened(path, "wb") as file:
             file.write(header.tobytes() + extended)
             write_raw(file, one.pixels, dtype)
@@ -79,13 +87,13 @@ def _new_header(path: Path, series: Series) -> Any:
     header.nx, header.ny, header.nz = header.mx, header.my, _ = width, height, math.prod(stack)
     if "Z" in series.axes[-3:]:
         header.mz, header.ispg = stack[-1], 1 if header.nz == stack[-1] else 401
-    size = series.metadata.get(PIXEL_SIZE, {})
+    size = series.metadata.get(shared.PIXEL_SIZE, {})
     header.cella = tuple(1e4 * size.get(axis.upper(), 0) * header[f"m{axis}"] for axis in "xyz")
     return header
 
 
 def _statistics(pixels: Any) -> tuple[float, ...]:
-    parts = (pixels[block].astype(float) for block in blocks(pixels.shape))
+    parts = (pixels[block].real.astype(float) for block in blocks(pixels.shape))
     low, high, mean, variance, count = np.transpose(
         [(part.min(), part.max(), part.mean(), part.var(), part.size) for part in parts]
     )

@@ -1,7 +1,8 @@
 """NumPy's .npy files."""
 
+import math
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import numpy as np
@@ -9,9 +10,14 @@ import numpy as np
 from hdphmt_core import Format, Series
 from hdphmt_plugins.formats.guards import only, starts_with
 from hdphmt_plugins.formats.lazy import Mapped, write_raw
+from hdphmt_plugins.formats.metadata import HISTORY
+
+_MAX_HISTORY_BYTES = 2**20
 
 
 class Npy(Format):
+    """The history follows as a second array, which `numpy.load` of the file's name leaves alone."""
+
     name = "npy"
     suffixes = (".npy",)
 
@@ -26,7 +32,13 @@ class Npy(Format):
                 if first_version
                 else np.lib.format.read_array_header_2_0(file)
             )
-            return [Series(Mapped(path, file.tell(), shape, dtype, "F" if fortran else "C"))]
+            pixels, metadata = Mapped(path, file.tell(), shape, dtype, "F" if fortran else "C"), {}
+            end = file.tell() + math.prod(shape) * dtype.itemsize
+            if 0 < path.stat().st_size - end < _MAX_HISTORY_BYTES:
+                file.seek(end)
+                with suppress(ValueError, AttributeError):  # something else follows
+                    metadata[HISTORY] = np.lib.format.read_array(file).item().decode()
+        return [Series(pixels, metadata=metadata)]
 
     def check(self, path: Path, series: Sequence[Series]) -> None:
         only(path, series, "NPY")
@@ -37,3 +49,5 @@ class Npy(Format):
         with path.open("wb") as file:
             np.lib.format.write_array_header_1_0(file, header)
             write_raw(file, pixels, pixels.dtype)
+            if history := series[0].metadata.get(HISTORY):
+                np.save(file, history.encode())

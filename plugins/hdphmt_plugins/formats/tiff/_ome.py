@@ -11,10 +11,11 @@ from xml.etree.ElementTree import Element
 import tifffile
 
 from hdphmt_core import Series
+from hdphmt_plugins.formats import metadata as shared
 from hdphmt_plugins.formats.guards import check_size
-from hdphmt_plugins.formats.metadata import CHANNEL_NAMES, PIXEL_SIZE, pixel_size, present
 
-_FLOAT_TYPES = {"float32": "float", "float64": "double"}
+_TYPES = {"float32": "float", "float64": "double", "complex64": "complex"}
+_TYPES["complex128"] = "double-complex"
 _STEPS = {"X": "PhysicalSizeX", "Y": "PhysicalSizeY", "Z": "PhysicalSizeZ", "T": "TimeIncrement"}
 
 
@@ -97,18 +98,26 @@ def _shrink(pixels: Element) -> bool:
 
 def described(xml: str) -> list[dict[str, Any]]:
     """The shared metadata of each image."""
-    found = []
-    for pixels in ElementTree.fromstring(xml).iterfind("{*}Image/{*}Pixels"):
-        steps = {
-            axis: (
-                float(pixels.get(key, 0)),
-                pixels.get(f"{key}Unit", "s" if axis == "T" else "um"),
-            )
-            for axis, key in _STEPS.items()
-        }
-        names = [channel.get("Name", "") for channel in pixels.iterfind("{*}Channel")]
-        found.append(pixel_size(steps) | present({CHANNEL_NAMES: names if any(names) else None}))
+    root, found = ElementTree.fromstring(xml), []
+    lenses = {one.get("ID"): one.get("LensNA") for one in root.iterfind(".//{*}Objective")}
+    for image in root.iterfind("{*}Image/{*}Pixels/.."):
+        pixels, channels = image.findall("{*}Pixels")[0], image.findall("{*}Pixels/{*}Channel")
+        units = {axis: "s" if axis == "T" else "um" for axis in _STEPS}
+        sizes = {axis: _length(pixels, key, units[axis]) for axis, key in _STEPS.items()}
+        names = [channel.get("Name", "") for channel in channels]
+        emitted = (shared.in_units(*_length(one, "EmissionWavelength", "nm")) for one in channels)
+        used = next((one.attrib for one in image.iterfind("{*}ObjectiveSettings")), {})
+        aperture = next(iter(lenses.values())) if len(lenses) == 1 else lenses.get(used.get("ID"))
+        found.append(
+            shared.pixel_size(sizes)
+            | shared.present({shared.CHANNEL_NAMES: any(names) and names})
+            | shared.optics((1000 * one for one in emitted), aperture, used.get("RefractiveIndex"))
+        )
     return found
+
+
+def _length(element: Element, key: str, unit: str) -> tuple[float, str]:
+    return float(element.get(key, 0)), element.get(f"{key}Unit", unit)
 
 
 def rewritten(xml: str, written: Sequence[Series], pages: Sequence[int]) -> bytes | None:
@@ -127,7 +136,7 @@ def rewritten(xml: str, written: Sequence[Series], pages: Sequence[int]) -> byte
         at = list(pixels).index(old_pages[0])
         pixels[:] = [*pixels[:at], entry, *(e for e in pixels[at:] if e.tag != entry.tag)]
         first_page += count
-        type_name = _FLOAT_TYPES.get(series.pixels.dtype.name, series.pixels.dtype.name)
+        type_name = _TYPES.get(series.pixels.dtype.name, series.pixels.dtype.name)
         if pixels.get("Type") != type_name:
             pixels.set("Type", type_name)
             pixels.attrib.pop("SignificantBits", None)
@@ -145,14 +154,31 @@ def new_header(written: Sequence[Series], descriptions: Sequence[str]) -> bytes:
         samples = sizes.get("S", 1)
         pages = math.prod(shape) // (sizes["Y"] * sizes["X"] * samples)
         separate, together = (samples, 1) if axes.endswith("SYX") else (1, samples)
-        steps = series.metadata.get(PIXEL_SIZE, {})
+        steps = series.metadata.get(shared.PIXEL_SIZE, {})
         fields: dict[str, Any] = {_STEPS[axis]: step for axis, step in steps.items()}
-        if len(names := series.metadata.get(CHANNEL_NAMES, ())) == sizes.get("C", 1):
-            fields["Channel"] = {"Name": [_printable(name) for name in names]}
-        fields |= present({"Name": _printable(series.name), "Description": _printable(description)})
+        channels = {
+            "Name": [_printable(name) for name in series.metadata.get(shared.CHANNEL_NAMES, ())],
+            "EmissionWavelength": [
+                1000 * one for one in series.metadata.get(shared.WAVELENGTHS, ())
+            ],
+        }
+        channels = {k: v for k, v in channels.items() if len(v) == sizes.get("C", 1) and 0 not in v}
+        texts = {"Name": _printable(series.name), "Description": _printable(description)}
+        fields |= shared.present(texts | {"Channel": channels})
         stored = pages, separate, 1, sizes["Y"], sizes["X"], together
         header.addimage(series.pixels.dtype, shape, stored, axes="".join(letters[::-1]), **fields)
-    return str(header.tostring(declaration=True)).encode()
+    root = ElementTree.fromstring(header.tostring())
+    del root.attrib["UUID"]  # which tifffile makes of the time and the computer's address
+    instrument = Element("Instrument", ID="Instrument:0")
+    for at, (image, series) in enumerate(zip(root.findall("{*}Image"), written, strict=True)):
+        if aperture := series.metadata.get(shared.APERTURE):
+            instrument.append(Element("Objective", ID=f"Objective:{at}", LensNA=str(aperture)))
+            used = Element("ObjectiveSettings", ID=f"Objective:{at}")
+            if immersion := series.metadata.get(shared.IMMERSION):
+                used.set("RefractiveIndex", str(immersion))
+            image[-1:-1] = Element("InstrumentRef", instrument.attrib), used
+    root[:0] = [instrument] * bool(len(instrument))
+    return _text(root).encode()
 
 
 def _printable(text: str) -> str:

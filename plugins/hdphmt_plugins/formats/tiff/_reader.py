@@ -3,33 +3,42 @@
 import logging
 import math
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
+from xml.etree import ElementTree
 
 import attrs
 import numpy as np
 import tifffile
-from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
+from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, RESUNIT
 
 from hdphmt_core import Array, InputError, Series
 from hdphmt_plugins.formats import metadata as shared
 from hdphmt_plugins.formats.axes import is_transposed, to_displayed
 from hdphmt_plugins.formats.guards import check_size
-from hdphmt_plugins.formats.lazy import Planes
-from hdphmt_plugins.formats.tiff import _flavours, _ome, _tags
-from hdphmt_plugins.formats.tiff._details import DETAILS, OME_HEADER, Details
+from hdphmt_plugins.formats.lazy import Computed, Planes, View
+from hdphmt_plugins.formats.tiff import _ome, _tags
+from hdphmt_plugins.formats.tiff._tags import DETAILS, OME_HEADER, Details
+from hdphmt_plugins.formats.values import Storage, as_measured, measurements
 
 # These would have tifffile gather planes from the other files of a data set.
 _ALONE: dict[str, Any] = {"is_mmstack": False, "is_ndtiff": False}
-_READABLE = (
-    PHOTOMETRIC.MINISBLACK,
-    PHOTOMETRIC.MINISWHITE,
-    PHOTOMETRIC.RGB,
-    PHOTOMETRIC.PALETTE,
-    PHOTOMETRIC.SEPARATED,
-)
+_READABLE = ("MINISBLACK", "MINISWHITE", "RGB", "PALETTE", "SEPARATED", "MASK")
+_UNITS = {RESUNIT.INCH: "inch", RESUNIT.CENTIMETER: "cm", RESUNIT.MILLIMETER: "mm"}
+_IMAGEJ_STRUCTURE = ("ImageJ", "images", "channels", "slices", "frames")
+_IMAGEJ_RANGE = ("min", "max", "Ranges")
+_IMAGEJ_CALIBRATION = ("cf", "c0", "c1", "c2", "c3", "c4")
+# ImageJ's calibration curves by their code `cf`, of the stored values and the coefficients.
+_CURVES: dict[int, Callable[..., Any]] = {
+    **dict.fromkeys(range(4), lambda x, *c: np.polynomial.polynomial.polyval(x, c)),
+    4: lambda x, a, b: a * np.exp(b * x),
+    5: lambda x, a, b: a * x**b,
+    6: lambda x, a, b: a * np.log(b * np.maximum(x, 0.5)),
+    7: lambda x, a, b, c, d: d + (a - d) / (1 + (x / c) ** b),
+    21: lambda x: np.log10(255 / np.maximum(255 - x, 0.5)),  # optical density
+}
 # A colour map whose neighbouring entries differ by less than this share of the range is a
 # display table over intensities, not a set of unrelated colours.
 _LOOKUP_TABLE_STEP = 0.1
@@ -50,14 +59,34 @@ def read_tiff(path: Path, resources: ExitStack) -> list[Series]:
                 notes += (f"part of a multi-file OME set: written alone, with {kept} the header",)
         levels = [level for series in file.series for level in series.levels]
         full = [one for one in levels if not (one.keyframe.is_reduced or one.keyframe.is_mask)]
-        if 0 < len(full) < len(levels):
-            notes += ("reduced-size previews and transparency masks are left out",)
+        if full and any(one.keyframe.is_reduced for one in levels):
+            notes += ("reduced-size previews are left out",)
         found = [_series(path, file, level, notes) for level in full or levels]
+        for level in levels if full else ():
+            if level.keyframe.is_mask and not level.keyframe.is_reduced:
+                found = _masked(found, _series(path, file, level, ()))
     if xml and file.series[0].kind == "ome" and len(images := _ome.described(xml)) == len(found):
         return [
             attrs.evolve(series, metadata={**series.metadata, **image, OME_HEADER: xml})
             for series, image in zip(found, images, strict=True)
         ]
+    return found
+
+
+def _masked(found: list[Series], mask: Series) -> list[Series]:
+    """A mask page is 0 where the first image of its shape that has none yet is missing."""
+    for at, one in enumerate(found):
+        details, shape = one.metadata[DETAILS], list(one.pixels.shape)
+        order: list[int | None] = list(range(len(mask.pixels.shape)))
+        if "S" in one.axes:
+            order.insert(one.axes.index("S"), None)
+            del shape[one.axes.index("S")]
+        if tuple(shape) == mask.pixels.shape and not details.has_mask:
+            arrays = Storage.of(one).measured_type, measurements(one), View(mask.pixels, order)
+            measured = Computed(lambda values, valid: np.where(valid, values, np.nan), *arrays)
+            metadata = {**one.metadata, DETAILS: attrs.evolve(details, has_mask=True)}
+            found[at] = attrs.evolve(one, measured=measured, metadata=metadata)
+            break
     return found
 
 
@@ -124,7 +153,7 @@ def _series(path: Path, file: Any, stored: Any, notes: tuple[str, ...]) -> Serie
         rgb=photometric == PHOTOMETRIC.RGB or palette is not None,
         compressed=page.compression != COMPRESSION.NONE,
         tile=(page.tilelength, page.tilewidth) if page.is_tiled else None,
-        resolution=_flavours.resolution(page),
+        resolution=_resolution(page),
         resolution_unit=page.resolutionunit,
         lookup_table=colour_map if is_table else None,
         shaped={key: value for key, value in shaped.items() if key not in ("shape", "truncated")},
@@ -132,22 +161,101 @@ def _series(path: Path, file: Any, stored: Any, notes: tuple[str, ...]) -> Serie
         tags=tags,
     )
     stored_as = {
-        shared.BITS: bits if 8 < bits < 8 * dtype.itemsize else None,
+        shared.VALID_RANGE: 8 < bits < 8 * dtype.itemsize
+        and dtype.kind == "u"
+        and (0, 2**bits - 1),
         shared.CMYK: photometric == PHOTOMETRIC.SEPARATED,
         shared.PREMULTIPLIED: EXTRASAMPLE.ASSOCALPHA in extras,
         DETAILS: details,
     }
     no_data = float(text) if (text := page.tags.valueof(_tags.NO_DATA, "").strip()) else None
-    return Series(
+    series = Series(
         Planes(read, shape, dtype, len(shape) - split),
         details.axes,
         name=stored.name or "",
         no_data=white - no_data if white and no_data is not None else no_data,
         alpha=samples - len(extras) + alphas[0] if alphas and samples > 1 else None,
-        metadata=_flavours.described(file, stored, is_transposed=is_transposed(orientation))
-        | shared.present(stored_as),
+        metadata=_described(file, stored, is_transposed(orientation)) | shared.present(stored_as),
         notes=notes,
     )
+    return _calibrated(series, page)
+
+
+def _calibrated(series: Series, page: Any) -> Series:
+    """With ImageJ's calibration, or GDAL's scale and offset for each sample."""
+    header, plain = series.metadata.get(_tags.IMAGEJ_HEADER, {}), measurements(series)
+    if header.get("cf") in _CURVES and series.pixels.dtype.kind in "iu":
+        entries = {key: header.pop(key) for key in _IMAGEJ_CALIBRATION if key in header}
+        code, *terms = entries.values()
+        if code == 0:
+            series.metadata[DETAILS].calibration.update(entries)
+            return attrs.evolve(series, scaling=(float(terms[1]), float(terms[0])))
+        curve = Computed(lambda part: _CURVES[code](part.astype(float), *terms), "f4", plain)
+        return as_measured(series, curve, "ImageJ's calibration")
+    if header.get("cf", 20) not in (*_CURVES, 20):  # which is its code for none
+        return attrs.evolve(series, notes=(*series.notes, "ImageJ's calibration is not applied"))
+    scalings = np.tile([[1.0], [0.0]], page.samplesperpixel)
+    for item in ElementTree.fromstring(page.tags.valueof(_tags.GDAL) or "<none/>"):
+        if (role := item.get("role")) in ("scale", "offset"):
+            scalings[int(role == "offset"), int(item.get("sample", 0))] = float(item.text or 0)
+    if (scalings == scalings[:, :1]).all():
+        return attrs.evolve(series, scaling=tuple(scalings[:, 0].tolist()))
+    order = [0 if letter == "S" else None for letter in series.axes]
+    terms = [View(row, order) for row in scalings]
+    return as_measured(
+        series, Computed(lambda x, a, b: a * x + b, "f4", plain, *terms), "its bands"
+    )
+
+
+def _resolution(page: Any) -> tuple[Any, Any] | None:
+    """Pixels to the unit across and down, as ratios."""
+    ratios = page.tags.valueof("XResolution"), page.tags.valueof("YResolution")
+    return ratios if all(isinstance(r, tuple) and min(r) > 0 for r in ratios) else None
+
+
+def _described(file: Any, stored: Any, is_turned: bool) -> dict[str, Any]:
+    page = stored.keyframe
+    metadata: dict[str, Any] = {shared.ICC_PROFILE: page.iccprofile, **_tags.tag_names(page)}
+    metadata[shared.HISTORY] = shared.text(page.tags.valueof(_tags.HISTORY, ""))
+    metadata[shared.GRID] = _map_grid(page)
+    steps: dict[str, tuple[Any, Any]] = {}
+    imagej = file.imagej_metadata if stored.kind == "imagej" else {}
+    unit = imagej.get("unit") or _UNITS.get(page.resolutionunit)
+    if ratios := _resolution(page):
+        units = unit, imagej.get("yunit", unit)
+        for axis, (top, bottom), own in zip(
+            "YX" if is_turned else "XY", ratios, units, strict=True
+        ):
+            steps[axis] = bottom / top, own
+    if imagej:
+        if "Z" in stored.axes and "unit" in imagej:  # ImageJ does not write a spacing of 1
+            steps["Z"] = imagej.get("spacing", 1), imagej.get("zunit", unit)
+        steps["T"] = imagej.get("finterval"), imagej.get("tunit", "s")
+        left_out = _IMAGEJ_STRUCTURE + _IMAGEJ_RANGE
+        metadata[_tags.IMAGEJ_HEADER] = {k: v for k, v in imagej.items() if k not in left_out}
+        metadata[_tags.IMAGEJ_RANGE] = {k: v for k, v in imagej.items() if k in _IMAGEJ_RANGE}
+    elif stored.kind == "lsm":
+        steps = {axis: (file.lsm_metadata.get(f"VoxelSize{axis}"), "m") for axis in "XYZ"}
+        steps["T"] = file.lsm_metadata.get("TimeIntervall"), "s"
+    elif stored.kind not in ("ome", "shaped"):
+        metadata["description"] = page.description
+    if file.is_micromanager:
+        metadata["Micro-Manager summary"] = (file.micromanager_metadata or {}).get("Summary")
+    return shared.present(metadata) | shared.pixel_size(steps)
+
+
+def _map_grid(page: Any) -> tuple[str, Array] | None:
+    """From the tags of a GeoTIFF."""
+    scale, tie = (page.tags.valueof(f"Model{name}Tag") for name in ("PixelScale", "Tiepoint"))
+    grid = np.eye(4)
+    if (matrix := page.tags.valueof("ModelTransformationTag")) is not None:
+        grid[:2] = np.reshape(matrix, (4, 4))[:2]
+    elif scale is not None and tie is not None:
+        tie, grid[0, 0], grid[1, 1] = np.ravel(tie), scale[0], -scale[1]
+        grid[:2, 3] = tie[3:5] - grid[:2, :2] @ tie[:2]
+    else:
+        return None
+    return "earth", grid
 
 
 def _axes(file: Any, stored: Any) -> str:
@@ -180,8 +288,7 @@ def _photometric(path: Path, page: Any) -> int:
     jpeg = page.compression in (COMPRESSION.JPEG, COMPRESSION.OJPEG)
     if page.photometric == PHOTOMETRIC.YCBCR and jpeg:
         return PHOTOMETRIC.RGB  # the decoder converts
-    if page.photometric not in _READABLE:
-        name = getattr(page.photometric, "name", page.photometric)
+    if (name := getattr(page.photometric, "name", page.photometric)) not in _READABLE:
         raise InputError(f"{path} stores its colours as {name}. Convert it to grey or RGB first.")
     return int(page.photometric)
 

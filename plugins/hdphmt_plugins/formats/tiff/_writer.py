@@ -1,6 +1,8 @@
 """Writing TIFF files a plane at a time, in the flavour that they were read in."""
 
+import json
 import math
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,23 +15,18 @@ from hdphmt_core import Array, InputError, Series
 from hdphmt_plugins.formats import metadata as shared
 from hdphmt_plugins.formats.axes import is_transposed, picture_last, to_stored
 from hdphmt_plugins.formats.tiff import _ome, _tags
-from hdphmt_plugins.formats.tiff._details import (
-    DETAILS,
-    IMAGEJ_HEADER,
-    IMAGEJ_RANGE,
-    OME_HEADER,
-    Details,
-)
+from hdphmt_plugins.formats.tiff._tags import DETAILS, OME_HEADER, Details
 
 _CLASSIC_TIFF_BYTES = 2**32 - 2**27  # leaves room for the tags
 _NOT_IN_OME = {"float16", "int64", "uint64"}
-_NO_AXES = ("generic", "uniform")  # flavours whose header does not describe the stack
+_OWN_HEADERS = ("shaped", "imagej")  # the flavours, beside OME, whose header we can write
+_GDAL_ITEM = rb"<Item [^>]*(%s)[^>]*>[^<]*</Item>"
 
 
 def check_tiff(path: Path, every: Sequence[Series]) -> None:
     if _is_named_ome(path):
         if unfit := {series.pixels.dtype.name for series in every} & _NOT_IN_OME:
-            raise InputError(f"{path}: OME-TIFF cannot hold {unfit.pop()} values. Give --float.")
+            raise InputError(f"{path}: OME-TIFF cannot hold {unfit.pop()} values. Write a .tif.")
         if _new_ome_header(every) is None:
             raise InputError(f"{path}: OME-TIFF cannot hold the axes {every[0].axes}.")
 
@@ -47,18 +44,27 @@ def write_tiff(path: Path, every: Sequence[Series]) -> None:
     flavour: dict[str, Any] = {"byteorder": first.byteorder, "imagej": imagej, "ome": False}
     is_big = size > _CLASSIC_TIFF_BYTES and not imagej
     with tifffile.TiffWriter(path, bigtiff=is_big, **flavour) as writer:
-        for series in stored:
+        for series, given in zip(stored, every, strict=True):
             details = _details(series)
             options = _page_options(series, details)
             if imagej:
                 options |= {"metadata": _imagej(series), "compression": None, "tile": None}
             elif header is not None:
                 options["description"] = header if series is stored[0] else None
-            elif details.kind not in _NO_AXES:
+            elif details.kind in _OWN_HEADERS or set(details.axes) - set("IYXS"):
                 options["metadata"] = dict(details.shaped)
                 if set(series.axes) - set("IYXS"):
                     options["metadata"].setdefault("axes", series.axes)
+                if "Y" not in given.axes:  # a signal keeps its shape, and a set of them its axes
+                    own = {"shape": given.pixels.shape, "axes": given.axes}
+                    options |= {"metadata": None, "description": json.dumps(own)}
             _write_series(writer, series, details, options)
+        for series in (one for one in stored if _details(one).has_mask and not imagej):
+            for index in np.ndindex(_stack_shape(series)):
+                valid = ~np.isnan(series.measured[index])
+                valid = valid.any(series.axes[len(index) :].index("S")) if valid.ndim > 2 else valid
+                valid = to_stored(valid, _details(series).orientation)
+                writer.write(valid, photometric="mask", subfiletype=4, metadata=None)
 
 
 def _write_series(writer: Any, series: Series, details: Details, options: dict[str, Any]) -> None:
@@ -69,7 +75,7 @@ def _write_series(writer: Any, series: Series, details: Details, options: dict[s
 
     def page_tags(number: int) -> list[_tags.Tag]:
         left_out = replaced if has_header and (number == 0 or details.kind == "ome") else ()
-        return [tag for tag in details.tags(number) if tag[0] not in left_out]
+        return [_renewed(tag, series) for tag in details.tags(number) if tag[0] not in left_out]
 
     def with_tags(tags: list[_tags.Tag], repeated: Sequence[_tags.Tag] = ()) -> dict[str, Any]:
         unique = {tag[0]: tag for tag in reversed(tags)}
@@ -82,8 +88,9 @@ def _write_series(writer: Any, series: Series, details: Details, options: dict[s
     if second and options["metadata"] is None and details.pages == math.prod(stack):
         # Each plane may have tags of its own, such as the time at which it was taken.
         for number, page in enumerate(pages):
-            later = {"description": None} if number else {}
-            writer.write(page, **options | with_tags(page_tags(number)) | later)
+            writer.write(page, **options | with_tags(page_tags(number)))
+            options["description"] = None
+            options["extratags"] = [tag for tag in options["extratags"] if tag[0] != _tags.HISTORY]
         return
     shape, rows = list(series.pixels.shape), series.axes.index("Y")
     if is_transposed(details.orientation):
@@ -94,6 +101,15 @@ def _write_series(writer: Any, series: Series, details: Details, options: dict[s
     writer.write(pages, shape=tuple(shape), dtype=series.pixels.dtype, **options)
 
 
+def _renewed(tag: _tags.Tag, series: Series) -> _tags.Tag:
+    """Without GDAL's statistics of the old values, nor a scaling that no longer holds."""
+    if tag[0] != _tags.GDAL:
+        return tag
+    scaling = b'|role="scale"|role="offset"' * (shared.REPACKED in series.metadata)
+    text = re.sub(_GDAL_ITEM % (b'"STATISTICS_' + scaling), b"", tag[3])
+    return tag[0], tag[1], len(text), text
+
+
 def _is_named_ome(path: Path) -> bool:
     return path.stem.lower().endswith(".ome")
 
@@ -101,7 +117,9 @@ def _is_named_ome(path: Path) -> bool:
 def _wants_ome(path: Path, series: Series) -> bool:
     """OME is asked for, or is the only flavour that can keep what is known of the series."""
     if DETAILS in series.metadata:
-        return _is_named_ome(path) or _details(series).kind not in (*_NO_AXES, "shaped", "imagej")
+        details = _details(series)
+        is_described = details.kind == "ome" or set(details.axes) - set("IYXS")
+        return _is_named_ome(path) or bool(is_described and details.kind not in _OWN_HEADERS)
     is_calibrated = shared.PIXEL_SIZE in series.metadata or shared.CHANNEL_NAMES in series.metadata
     return _is_named_ome(path) or (is_calibrated and shared.IS_PHOTO not in series.metadata)
 
@@ -116,7 +134,9 @@ def _new_ome_header(every: Sequence[Series]) -> bytes | None:
 
 def _as_stored(series: Series) -> Series:
     """With axes that describe the pages. A TIFF keeps its shape, whatever its axes were called."""
-    if DETAILS not in series.metadata:
+    if "Y" not in series.axes and len(series.axes) > 1:  # signals, which are stored as rows
+        return attrs.evolve(series, axes="I" * (len(series.axes) - 2) + "YX")
+    if DETAILS not in series.metadata or "Y" not in series.axes:
         return picture_last(series)
     own = _details(series).axes
     axes = (own if len(own) == len(series.axes) else series.axes).replace("YXC", "YXS")
@@ -166,8 +186,13 @@ def _page_options(series: Series, details: Details) -> dict[str, Any]:
     tags: list[tuple[Any, ...]] = []
     if details.orientation > 1:
         tags.append((_tags.ORIENTATION, "H", 1, details.orientation, False))
-    if (bits := series.metadata.get(shared.BITS, 16)) < 16 and series.pixels.dtype.kind == "u":
-        tags.append((_tags.MAX_VALUE, "H", samples, [2**bits - 1] * samples, False))
+    _, highest = series.metadata.get(shared.VALID_RANGE, (0, math.inf))
+    if highest < 2**16 - 1 and series.pixels.dtype.kind == "u":
+        tags.append((_tags.MAX_VALUE, "H", samples, [int(highest)] * samples, False))
+    if history := series.metadata.get(shared.HISTORY):
+        tags.append((_tags.HISTORY, "s", 0, history.encode(), True))
+    if xmp := series.metadata.get(shared.XMP):
+        tags.append((_tags.XMP, "B", len(xmp), xmp, True))
     if no_data is not None:
         tags.append((_tags.NO_DATA, "s", 0, f"{white - no_data if white else no_data:.17g}", False))
     planar = "contig" if series.axes.endswith("S") else "separate"
@@ -220,7 +245,11 @@ def _imagej(series: Series) -> dict[str, Any]:
             return value
         return "".join(one if one.isascii() else f"\\u{ord(one):04X}" for one in value)
 
-    kept = {**series.metadata.get(IMAGEJ_HEADER, {}), **series.metadata.get(IMAGEJ_RANGE, {})}
+    kept = dict(series.metadata.get(_tags.IMAGEJ_HEADER, {}))
+    if shared.REPACKED not in series.metadata:
+        kept |= _details(series).calibration
+    if shared.REPACKED not in series.metadata or not _details(series).calibration:
+        kept |= series.metadata.get(_tags.IMAGEJ_RANGE, {})  # which is of stored values
     in_tags = ("Info", "Labels")  # which hold Unicode
     settings = {escaped(k): v if k in in_tags else escaped(v) for k, v in kept.items()}
     return settings | {"axes": series.axes.replace("I", "Z")}

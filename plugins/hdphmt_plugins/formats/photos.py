@@ -12,18 +12,22 @@ from hdphmt_plugins.formats.metadata import CMYK
 
 
 class _Photo(Format):
+    signature: ClassVar[tuple[bytes, int]]  # and where in the file it stands
     longest_side: ClassVar[int]
     types: ClassVar[tuple[str, ...]] = ("uint8",)
     holds_alpha: ClassVar[bool] = False
     holds_cmyk: ClassVar[bool] = False
 
+    def recognises(self, path: Path) -> bool:
+        return starts_with(path, self.signature[0], at=self.signature[1])
+
     def read(self, path: Path, resources: ExitStack) -> list[Series]:
-        from hdphmt_plugins.formats.photos._codecs import read_photo
+        from hdphmt_plugins.formats._photo_codecs import read_photo
 
         return [read_photo(path, self.name.upper())]
 
     def write(self, path: Path, series: Sequence[Series]) -> None:
-        from hdphmt_plugins.formats.photos._codecs import write_photo
+        from hdphmt_plugins.formats._photo_codecs import write_photo
 
         write_photo(path, series[0], self.name.upper())
 
@@ -58,19 +62,7 @@ class Png(_Photo):
     longest_side = 10**6
     types = ("uint8", "uint16")
     holds_alpha = True
-
-    def recognises(self, path: Path) -> bool:
-        return starts_with(path, b"\x89PNG")
-
-    def read(self, path: Path, resources: ExitStack) -> list[Series]:
-        from hdphmt_plugins.formats.photos._codecs import read_png
-
-        return [read_png(path)]
-
-    def write(self, path: Path, series: Sequence[Series]) -> None:
-        from hdphmt_plugins.formats.photos._codecs import write_png
-
-        write_png(path, series[0])
+    signature = b"\x89PNG", 0
 
 
 class Jpeg(_Photo):
@@ -78,18 +70,14 @@ class Jpeg(_Photo):
     suffixes = (".jpg", ".jpeg")
     longest_side = 65500
     holds_cmyk = True
-
-    def recognises(self, path: Path) -> bool:
-        return starts_with(path, b"\xff\xd8")
+    signature = b"\xff\xd8", 0
 
 
 class Bmp(_Photo):
     name = "bmp"
     suffixes = (".bmp",)
     longest_side = 2**31 - 1
-
-    def recognises(self, path: Path) -> bool:
-        return starts_with(path, b"BM")
+    signature = b"BM", 0
 
 
 class Webp(_Photo):
@@ -97,6 +85,4 @@ class Webp(_Photo):
     suffixes = (".webp",)
     longest_side = 16383
     holds_alpha = True
-
-    def recognises(self, path: Path) -> bool:
-        return starts_with(path, b"WEBP", at=8)
+    signature = b"WEBP", 8

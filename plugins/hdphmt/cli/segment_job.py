@@ -3,20 +3,21 @@
 import csv
 import logging
 import warnings
-from pathlib import Path
+from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
 import attrs
 import numpy as np
 import pandas as pd
 
-from hdphmt._io.table_forest import Nodes, read_nodes
-from hdphmt._io.table_reader import read_table
-from hdphmt._io.tables import MISSING, Table
 from hdphmt._loading import load_as
 from hdphmt._presets import load_task
 from hdphmt._state_tables import visits
 from hdphmt_core import Array, InputError
+from hdphmt_core.runtime.files import atomic_write
+from hdphmt_plugins.formats._table import MISSING, Table
+from hdphmt_plugins.formats._table_nodes import Nodes, read_nodes
+from hdphmt_plugins.formats._table_reader import read_table
 
 if TYPE_CHECKING:
     from hdphmt._estimators.hdphmt import HDPHMT
@@ -30,55 +31,30 @@ logger = logging.getLogger("hdphmt")
 
 
 @attrs.frozen(kw_only=True)
-class TableJob:
-    """The command's options."""
+class TableOptions:
+    """What `hdphmt segment` is told of a table's columns."""
 
-    path: Path
-    output: Path
-    columns: str | None
-    families: dict[str, str]
-    states: int | None
-    sequence: str | None
-    order: str | None
-    id_: str | None
-    parent: str | None
-    known: str | None
-    censored: str | None
-    save: Path | None
-    model: Path | None
-    intervals: Path | None
-    plot: Path | None
-    preset: str
-    settings: dict[str, Any]
-    seed: int
+    columns: str | None = None
+    families: dict[str, str] = attrs.field(factory=dict)
+    sequence: str | None = None
+    order: str | None = None
+    id: str | None = None
+    parent: str | None = None
+    known: str | None = None
+    censored: str | None = None
 
-    def run(self) -> str:
-        """Write the files, and return what to print."""
-        table = read_table(self.path)
-        model = load_as(self.model, "segmenter") if self.model else None
+    def read(self, table: Table, model: "HDPHMT | None" = None) -> tuple[Nodes, dict[str, Any]]:
+        """The nodes, whose `frame` is the `X` of `HDPHMT.fit`, and that method's keywords."""
         nodes = self._nodes(table, model)
-        notes = nodes.parents, None, self._censored(table, nodes), self._known(table, nodes)
-        if model is None:
-            model = self._unfitted(table)
-            model.fit(nodes.frame, parents=notes[0], censored=notes[2], known=notes[3])
-        if self.save:
-            model.save(self.save)
-        rows = model._rows(nodes.frame, None, *notes)
-        states = model._task.most_likely(rows)
-        by_row, probabilities = np.argsort(nodes.rows), model._task.marginals(rows, states)
-        table.write(self.output, {"state": states[by_row], "probability": probabilities[by_row]})
-        if self.intervals:
-            found = visits(rows.forest, states)
-            table.write_other(self.intervals, self._in_table(found, table, nodes))
-        if self.plot:
-            from hdphmt.plots.canvas import save_figure
-            from hdphmt.plots.states import segmentation
+        known = self._known(table, nodes, is_applied=model is not None)
+        return nodes, {
+            "parents": nodes.parents,
+            "censored": self._censored(table, nodes),
+            "known": known,
+        }
 
-            figure = segmentation(rows.values, states, parents=nodes.parents, columns=nodes.columns)
-            save_figure(figure, self.plot)
-        if self.model:
-            logger.info("In the table that the model was fitted to:")
-        return "\n\n".join([model.summary(nodes.columns), *_dynamics(model)])
+    def column_families(self, table: Table) -> dict[str, str]:
+        return {table.names[table.column(name)]: one for name, one in self.families.items()}
 
     def _nodes(self, table: Table, model: "HDPHMT | None") -> Nodes:
         columns = _listed(self.columns) if self.columns else None
@@ -87,7 +63,7 @@ class TableJob:
             columns, words = columns or list(model._columns or ()) or None, list(model._words)
         flags = self.censored and self.censored.partition("=")[0]
         nodes = read_nodes(
-            *(table, columns, self.sequence, self.id_, self.parent),
+            *(table, columns, self.sequence, self.id, self.parent),
             order=self.order,
             others=list(filter(None, (self.known, flags))),
             wanted=self.families,
@@ -96,19 +72,6 @@ class TableJob:
         if model is not None and len(model._columns or ()) == len(nodes.columns):
             return attrs.evolve(nodes, frame=nodes.frame.set_axis(model._columns, axis=1))
         return nodes
-
-    def _unfitted(self, table: Table) -> "HDPHMT":
-        from hdphmt._estimators.hdphmt import HDPHMT
-
-        sampler = load_task("segment", self.preset, self.settings).sampler
-        return HDPHMT(
-            families={table.names[table.column(n)]: one for n, one in self.families.items()},
-            n_states=self.states,
-            n_chains=max(sampler.n_chains, N_CHAINS),
-            random_state=self.seed,
-            preset=self.preset,
-            settings=self.settings,
-        )
 
     def _censored(self, table: Table, nodes: Nodes) -> Array | None:
         if not self.censored:
@@ -128,14 +91,14 @@ class TableJob:
             )
         return np.outer(words.isin(YES).to_numpy()[nodes.rows], np.isin(nodes.columns, bounded))
 
-    def _known(self, table: Table, nodes: Nodes) -> Array | None:
+    def _known(self, table: Table, nodes: Nodes, *, is_applied: bool) -> Array | None:
         if not self.known:
             return None
         words = table.words(table.column(self.known))
         labels = [one for one in words.categories if one.lower() not in (*MISSING, "-1")]
         if all(label.isdecimal() for label in labels):
             numbers = {label: int(label) for label in labels}
-        elif self.model:
+        elif is_applied:
             raise InputError(f"with --model, {self.known!r} must hold the model's state numbers.")
         else:
             numbers = {label: number for number, label in enumerate(labels)}
@@ -144,18 +107,61 @@ class TableJob:
             np.array([numbers.get(one, -1) for one in words.categories])[words.codes[nodes.rows]]
         )
 
-    def _in_table(self, found: pd.DataFrame, table: Table, nodes: Nodes) -> pd.DataFrame:
+    def in_table(self, found: pd.DataFrame, table: Table, nodes: Nodes) -> pd.DataFrame:
         """With the sequences' own labels, and the ends as times, ids or the file's row numbers."""
 
         def cells(name: str | None, rows: pd.Series) -> Array:
             column = table.body[table.column(name)] if name else table.body.index.to_series()
             return np.asarray(column.iloc[nodes.rows[rows]])
 
-        mark = self.order or self.id_
+        mark = self.order or self.id
         ends = {f"{end} {mark or 'row'}": cells(mark, found[end]) for end in ("first", "last")}
         labels = {self.sequence: cells(self.sequence, found["first"])} if self.sequence else {}
         rest = {"length": found["length"], "whole": found["whole"].astype(int)}
         return pd.DataFrame(labels | {"state": found["state"]} | ends | rest)
+
+
+def segment_table(given: dict[str, Any]) -> str:
+    """Write the files that the command's options ask for, and return what to print."""
+    from hdphmt._estimators.hdphmt import HDPHMT
+
+    options = TableOptions(**{key: given[key] for key in attrs.fields_dict(TableOptions)})
+    table = read_table(given["path"])
+    model = load_as(given["model"], "segmenter") if given["model"] else None
+    nodes, links = options.read(table, model)
+    if model is None:
+        sampler = load_task("segment", given["preset"], given["settings"]).sampler
+        model = HDPHMT(
+            families=options.column_families(table),
+            n_states=given["states"],
+            n_chains=max(sampler.n_chains, N_CHAINS),
+            random_state=given["seed"],
+            preset=given["preset"],
+            settings=given["settings"],
+        ).fit(nodes.frame, **links)
+    rows = model._rows(nodes.frame, None, nodes.parents, None, links["censored"], links["known"])
+    states = model._task.most_likely(rows)
+    by_row, probabilities = np.argsort(nodes.rows), model._task.marginals(rows, states)
+    with ExitStack() as stack:  # so that the files appear together
+        keys = filter(given.get, ("output", "intervals", "save", "plot"))
+        paths = {key: stack.enter_context(atomic_write(given[key])) for key in keys}
+        table.write(
+            paths["output"], {"state": states[by_row], "probability": probabilities[by_row]}
+        )
+        if "save" in paths:
+            model.save(paths["save"])
+        if "intervals" in paths:
+            found = visits(rows.forest, states)
+            table.write_other(paths["intervals"], options.in_table(found, table, nodes))
+        if "plot" in paths:
+            from hdphmt.plots.canvas import save_figure
+            from hdphmt.plots.states import segmentation
+
+            figure = segmentation(rows.values, states, parents=nodes.parents, columns=nodes.columns)
+            save_figure(figure, paths["plot"])
+    if given["model"]:
+        logger.info("In the table that the model was fitted to:")
+    return "\n\n".join([model.summary(nodes.columns), *_dynamics(model)])
 
 
 def _listed(names: str) -> list[str]:

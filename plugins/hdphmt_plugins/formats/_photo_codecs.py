@@ -2,6 +2,7 @@
 
 import io
 import logging
+import re
 import struct
 import zlib
 from collections.abc import Callable, Iterator
@@ -15,7 +16,7 @@ from PIL import ExifTags, Image, JpegImagePlugin, PngImagePlugin
 
 from hdphmt_core import Array, InputError, Series
 from hdphmt_plugins.formats import metadata as shared
-from hdphmt_plugins.formats.axes import is_transposed, to_displayed
+from hdphmt_plugins.formats.axes import is_transposed, picture_last, to_displayed
 from hdphmt_plugins.formats.guards import check_size
 from hdphmt_plugins.formats.lazy import Planes, View
 
@@ -32,13 +33,16 @@ _SAVE_OPTIONS: dict[str, dict[str, Any]] = {
     "WEBP": {"lossless": True, "exact": True},
     "BMP": {},
 }
-PALETTE_NOTE = "palette colours are written as RGB"
+_PALETTE_NOTE = "palette colours are written as RGB"
+_COMMENT = "JPEG comment"
+_XMP_CHUNK = b"XML:com.adobe.xmp\0"
+_HISTORY_MARK = b"History\0"  # starts a text chunk of PNG, and what follows the pixels of BMP
 
 # libpng's warnings concern chunks that are not used and how it is called; damage raises an error.
 logging.getLogger("imagecodecs").addFilter(lambda record: "PNG warning" not in record.getMessage())
 
 
-def read_png(path: Path) -> Series:
+def _read_png(path: Path) -> Series:
     """Pillow reads the metadata and libpng the pixels, since Pillow cuts colour to 8 bits."""
     with path.open("rb") as file:
         width, height, depth, colour_type = struct.unpack(">16xIIBB", file.read(26))
@@ -50,10 +54,12 @@ def read_png(path: Path) -> Series:
         chunks = dict.fromkeys(_png_chunks(path))
         exif = Image.Exif()
         exif.load(next((data for kind, data in chunks if kind == b"eXIf"), b""))
+        for data in (data for kind, data in chunks if data.startswith(_XMP_CHUNK)):
+            image.info.setdefault("xmp", data.split(b"\0", 5)[-1])
         keyed = "transparency" in image.info
         notes = []
         if colour_type == _PNG_PALETTE_TYPE:
-            notes.append(PALETTE_NOTE)
+            notes.append(_PALETTE_NOTE)
         elif depth < 8:
             notes.append(f"{depth}-bit values are written as 8-bit, 0 to 255")
         if keyed:
@@ -67,22 +73,25 @@ def read_png(path: Path) -> Series:
             has_alpha,
             np.uint16 if depth == 16 else np.uint8,
         )
-    orientation = exif.get(ExifTags.Base.Orientation, 1)
-    kept = tuple(
-        (kind, data[4:8] + data[:4] + data[8:])
-        if kind == b"pHYs" and is_transposed(orientation)
-        else (kind, data)
-        for kind, data in chunks
-        # XMP can repeat the orientation, which no longer holds.
-        if kind in _KEPT_CHUNKS and not (orientation != 1 and data.startswith(b"XML:com.adobe"))
-    )
-    # Named, so that the user hears of them when another format drops them.
-    names = {f"PNG {kind.decode()} chunk": True for kind, _ in kept if kind != b"pHYs"}
-    metadata = {**series.metadata, **names, _CHUNKS: kept}
-    return attrs.evolve(series, metadata=metadata, notes=tuple(notes))
+    metadata, kept = dict(series.metadata), []
+    for kind, data in (chunk for chunk in chunks if chunk[0] in _KEPT_CHUNKS):
+        if data.startswith(_HISTORY_MARK):
+            metadata[shared.HISTORY] = shared.text(data[len(_HISTORY_MARK) :])
+        elif kind == b"pHYs":
+            is_turned = is_transposed(exif.get(ExifTags.Base.Orientation, 1))
+            kept.append((kind, data[4:8] + data[:4] + data[8:] if is_turned else data))
+        elif data.startswith(b"Raw profile") or not shared.without_pictures(data):
+            metadata["PNG text that may hold a thumbnail"] = True
+        elif not data.startswith(_XMP_CHUNK):
+            metadata[f"PNG {kind.decode()} chunk"] = True
+            kept.append((kind, data))
+    return attrs.evolve(series, metadata=metadata | {_CHUNKS: kept}, notes=tuple(notes))
 
 
 def read_photo(path: Path, format_name: str) -> Series:
+    if format_name == "PNG":
+        return _read_png(path)
+
     def opened() -> Image.Image:
         if format_name == "JPEG":
             return JpegImagePlugin.JpegImageFile(path)
@@ -101,12 +110,18 @@ def read_photo(path: Path, format_name: str) -> Series:
         mode = {"1": "L", "P": palette_mode}.get(image.mode, image.mode)
         has_alpha = mode.endswith("A")
         check_size(path, (image.height, image.width, len(mode)))
-        series = _described(image, image.getexif(), decoded, len(mode) - has_alpha, has_alpha)
-        notes = {"P": (PALETTE_NOTE,), "1": ("1-bit values are written as 8-bit, 0 to 255",)}
+        exif = image.getexif()
+        if format_name == "BMP":
+            with path.open("rb") as file:
+                file.seek(int.from_bytes(file.read(6)[2:], "little"))
+                if file.read(len(_HISTORY_MARK)) == _HISTORY_MARK:
+                    exif[ExifTags.Base.ImageHistory] = shared.text(file.read())
+        series = _described(image, exif, decoded, len(mode) - has_alpha, has_alpha)
+        notes = {"P": (_PALETTE_NOTE,), "1": ("1-bit values are written as 8-bit, 0 to 255",)}
         return attrs.evolve(series, notes=notes.get(image.mode, ()))
 
 
-def write_png(path: Path, series: Series) -> None:
+def _write_png(path: Path, series: Series) -> None:
     chunks = list(series.metadata.get(_CHUNKS, ()))
     if profile := series.metadata.get(shared.ICC_PROFILE):
         chunks.append((b"iCCP", b"ICC profile\0\0" + zlib.compress(profile)))
@@ -114,6 +129,10 @@ def write_png(path: Path, series: Series) -> None:
         chunks.append((b"pHYs", struct.pack(">IIB", *map(round, dots), 1)))
     if exif := series.metadata.get(shared.EXIF):
         chunks.append((b"eXIf", exif.removeprefix(b"Exif\0\0")))
+    if xmp := series.metadata.get(shared.XMP):
+        chunks.append((b"iTXt", _XMP_CHUNK + bytes(4) + xmp))
+    if history := series.metadata.get(shared.HISTORY):
+        chunks.append((b"tEXt", _HISTORY_MARK + history.encode()))
     encoded = memoryview(imagecodecs.png_encode(_picture(series)))
     with path.open("wb") as file:
         file.write(encoded[:_PNG_HEADER_BYTES])
@@ -123,18 +142,27 @@ def write_png(path: Path, series: Series) -> None:
 
 
 def write_photo(path: Path, series: Series, format_name: str) -> None:
+    if format_name == "PNG":
+        return _write_png(path, series)
     pixels = np.atleast_3d(_picture(series))
     height, width, samples = pixels.shape
     mode = "CMYK" if shared.CMYK in series.metadata else ("L", "LA", "RGB", "RGBA")[samples - 1]
     image = Image.frombytes(mode, (width, height), pixels.tobytes())
+    exif, history = Image.Exif(), series.metadata.get(shared.HISTORY, "")
+    exif.load(series.metadata.get(shared.EXIF, b""))
+    exif.update({ExifTags.Base.ImageHistory: history} if history else {})
     metadata = {
         "icc_profile": series.metadata.get(shared.ICC_PROFILE),
         "dpi": _dots_per(shared.MICROMETRES_PER_INCH, series, 2**16),
-        "exif": series.metadata.get(shared.EXIF),
+        "exif": exif,
+        "xmp": series.metadata.get(shared.XMP),
+        "comment": series.metadata.get(_COMMENT),
     }
     # Through memory: Pillow does not notice a short write to a full disk.
     encoded = io.BytesIO()
     image.save(encoded, format_name, **shared.present(metadata), **_SAVE_OPTIONS[format_name])
+    if history and format_name == "BMP":
+        encoded.write(_HISTORY_MARK + history.encode())
     path.write_bytes(encoded.getbuffer())
 
 
@@ -146,7 +174,8 @@ def _dots_per(micrometres: float, series: Series, limit: int) -> tuple[float, ..
 
 
 def _picture(series: Series) -> Array:
-    """(H, W) or (H, W, samples), with colours that are not multiplied by their alpha."""
+    """(H, W) or (H, W, samples), as it is to be displayed."""
+    series = picture_last(series)
     order = [series.axes.index(letter) for letter in "YXS" if letter in series.axes]
     pixels = np.atleast_3d(View(series.pixels, order)[()])
     if shared.PREMULTIPLIED in series.metadata and series.alpha is not None:
@@ -154,6 +183,8 @@ def _picture(series: Series) -> Array:
         straight = pixels * (np.float32(opaque) / np.maximum(alpha, 1)[..., None])
         pixels = straight.round().clip(0, opaque).astype(pixels.dtype)
         pixels[..., series.alpha] = alpha
+    if (top := series.metadata.get(shared.NEGATIVE)) is not None:
+        pixels = (top - pixels.astype(int)).clip(0, np.iinfo(pixels.dtype).max).astype(pixels.dtype)
     # A real copy: NumPy calls a view with sides of 1 contiguous whatever its strides.
     return (pixels[..., 0] if pixels.shape[-1] == 1 else pixels).copy()
 
@@ -176,11 +207,23 @@ def _described(
     if exif:
         upright.load(exif.tobytes())
         upright.pop(ExifTags.Base.Orientation, None)
+    history = upright.pop(ExifTags.Base.ImageHistory, "")
+    camera = upright.get_ifd(ExifTags.IFD.Exif) if ExifTags.IFD.Exif in upright else {}
+    has_preview = shared.without_pictures(camera.get(ExifTags.Base.MakerNote, b"")) is None
+    if has_preview:
+        del camera[ExifTags.Base.MakerNote]
+    xmp = re.sub(rb'(tiff:Orientation(="|>))\d', rb"\g<1>1", image.info.get("xmp", b""))
     samples = colours + has_alpha
     shape = (height, width, samples) if samples > 1 else (height, width)
     metadata = {
         shared.ICC_PROFILE: image.info.get("icc_profile"),
         shared.EXIF: upright.tobytes() if upright else None,
+        shared.XMP: shared.without_pictures(xmp),
+        shared.HISTORY: shared.text(history),
+        _COMMENT: image.format == "JPEG" and image.info.get("comment"),
+        "XMP that holds a picture": shared.without_pictures(xmp) is None,
+        "EXIF maker note that holds a thumbnail": has_preview,
+        "IPTC and Photoshop blocks": "photoshop" in image.info,
         shared.CMYK: image.mode == "CMYK",
         shared.IS_PHOTO: True,
     }

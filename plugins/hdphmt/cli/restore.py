@@ -1,0 +1,229 @@
+"""`hdphmt denoise`, `deblur` and `inpaint`."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+from click.core import ParameterSource
+
+from hdphmt.cli import options
+from hdphmt.cli.options import PATH
+
+if TYPE_CHECKING:
+    from hdphmt_core import Array
+
+_GAUSSIAN = "gaussian:"
+_MAX_WIDTH, _MAX_VOLUME_WIDTH = 200, 40
+# What does not change a result's values, and so is left out of its history.
+_UNRECORDED = ("inputs", "output", "std", "report", "table", "labels", "jobs", "overwrite", "quiet")
+
+_options = options.combined(
+    options.inputs,
+    click.option(
+        "-o", "--output", required=True, metavar="OUT", help="A file, or a folder for several."
+    ),
+    click.option(
+        "--sigma",
+        type=float,
+        help="White noise of this size, in the file's units.  [default: estimate the noise]",
+    ),
+    click.option(
+        "--noise",
+        default="auto",
+        show_default=True,
+        metavar="NAME",
+        help="white, correlated, poisson-gaussian, correlated-poisson-gaussian, camera, rician, "
+        "varying, interleaved, striped, mosaic, or a plugin's.",
+    ),
+    options.preset,
+    click.option("--model", type=PATH, help="A model from `hdphmt train denoiser`."),
+    click.option(
+        "--std", metavar="FILE", help="Also write each pixel's standard deviation, as floats."
+    ),
+    click.option(
+        "--report",
+        metavar="FILE.png",
+        help="Also draw before, after, what was removed and the noise that was fitted.",
+    ),
+    click.option(
+        "--float", "as_float", is_flag=True, help="Write floats, whatever the input's type."
+    ),
+    click.option(
+        "--keep-type",
+        is_flag=True,
+        help="Write the input's type, even if that loses part of the result.",
+    ),
+    click.option(
+        "--stack",
+        type=click.Choice(["T", "Z"], case_sensitive=False),
+        help="Restore the inputs together, in the order of their numbers, along this axis.",
+    ),
+    click.option(
+        "--axes",
+        metavar="LETTERS",
+        help="One for each axis, as in TZYX: C is channels, Q unrelated planes.  [default: the "
+        "file's own]",
+    ),
+    click.option(
+        "--channel-axis", type=int, help="The colour axis of arrays whose file does not name it."
+    ),
+    click.option(
+        "--dataset",
+        "datasets",
+        multiple=True,
+        metavar="NAME",
+        help="The array, extension or scene to take from a file of several; * matches anything.",
+    ),
+    click.option(
+        "--mask", type=PATH, metavar="FILE", help="A picture that is not 0 where there is no data."
+    ),
+    click.option("--data-range", type=float, help="From black to white.  [default: measured]"),
+    click.option(
+        "--neighbours/--no-neighbours",
+        default=True,
+        help="Whether a stack's planes inform each other, along Z and T.  [default: they do]",
+    ),
+    click.option(
+        "--hot-pixels", is_flag=True, help="Replace hot and dead pixels, which otherwise stay."
+    ),
+    options.settings,
+    options.seed,
+    options.jobs,
+    options.backend,
+    options.overwrite,
+)
+
+
+@click.command()
+@_options
+def denoise(**given: Any) -> None:
+    """Denoise pictures, stacks, signals, or folders of them.
+
+    Reads and writes PNG, JPEG, TIFF (OME and ImageJ too), BMP, WebP and .npy; and with
+    hdphmt[formats], NIfTI, MRC, FITS, HDF5 and Zarr. DICOM, CZI, ND2 and LIF are read, and written
+    as .ome.tif. A result keeps its input's axes and metadata, and its type if that holds it. What
+    is not kept is named. If a file fails, the others are written and the status is 1.
+    """
+    _restore_files(given)
+
+
+@click.command()
+@click.option(
+    "--psf",
+    required=True,
+    metavar="FILE|gaussian:S",
+    help="The point spread function: a centred picture or volume, or a Gaussian's standard "
+    "deviations in pixels, as S or SY,SX or SZ,SY,SX.",
+)
+@_options
+def deblur(psf: str, **given: Any) -> None:
+    """Undo a known blur, and remove the noise, in pictures, stacks or volumes.
+
+    A 2-D PSF acts on each plane, and a 3-D one on each volume. Its background and scale do not
+    matter. Files are read and written as by `hdphmt denoise`.
+    """
+    from hdphmt_plugins.restore.operators.convolution import Convolution
+
+    values = _gaussian(psf) if psf.strip().lower().startswith(_GAUSSIAN) else _read(psf)
+    _restore_files(given, operator=Convolution(values))
+
+
+@click.command()
+@_options
+def inpaint(**given: Any) -> None:
+    """Fill in missing pixels, and remove the noise from the others.
+
+    It fills wherever --mask is not 0, and what the file itself marks as missing, such as NaN. With
+    --sigma 0 the other pixels stay exactly as they are. Files are read and written as by
+    `hdphmt denoise`.
+    """
+    from hdphmt_plugins.restore.operators.mask import Mask
+
+    _restore_files(given, operator=Mask())
+
+
+def _restore_files(given: dict[str, Any], operator: Any = None) -> None:
+    from hdphmt._estimators.denoiser import Denoiser
+    from hdphmt._presets import load_task
+    from hdphmt.cli.restore_batch import Command, run_batch
+    from hdphmt.cli.restore_job import Job
+    from hdphmt_core import NoiseModel, build, load_model
+    from hdphmt_core.runtime.config import override
+    from hdphmt_core.runtime.context import runtime
+
+    if given["as_float"] and given["keep_type"]:
+        raise click.UsageError("Give --float or --keep-type, not both.")
+    settings, noise = dict(given["settings"]), given["noise"]
+    # The noise belongs to the picture, so its keys apply to a model file as well as to a preset.
+    noise_keys = {key: settings.pop(key) for key in list(settings) if key.split(".")[0] == "noise"}
+    preset_source = click.get_current_context().get_parameter_source("preset")
+    if given["model"] is None:
+        task = load_task("denoise", given["preset"], settings)
+    elif settings or preset_source is not ParameterSource.DEFAULT:
+        raise click.UsageError("A model file has its own settings: drop --preset and --set.")
+    else:
+        task = load_model(given["model"], "denoiser")[1]["task"]
+    if noise_keys:
+        noise = build(NoiseModel, override({"noise": noise}, noise_keys)["noise"])
+    denoiser = Denoiser._of_task(task, given["channel_axis"], given["seed"])
+    choices = {key: given[key] for key in ("data_range", "neighbours", "hot_pixels")}
+    plan = denoiser._planner(given["sigma"], noise, operator=operator, **choices)
+    keys = ("channel_axis", "axes", "datasets", "stack", "mask", "as_float", "keep_type")
+    job = Job(plan=lambda stack, *_: plan(stack), **{key: given[key] for key in keys})
+    with runtime(backend=given["backend"], n_jobs=given["jobs"], progress=True):
+        run_batch(job, Command(*_recorded()), given)
+
+
+def _recorded() -> tuple[list[str], list[Path]]:
+    """The command with its settings and seed, and the files that those name, by name alone."""
+    context = click.get_current_context()
+    words, files = [context.command.name or ""], options.named_files(context.find_root().params)
+    for option in (one for one in context.command.params if one.name not in _UNRECORDED):
+        value = context.params[option.name or ""]
+        is_default = context.get_parameter_source(option.name or "") is ParameterSource.DEFAULT
+        if is_default and option.name not in ("seed", "preset" * (not context.params["model"])):
+            continue
+        files += (named := options.named_files(value))
+        if isinstance(value, bool):
+            words.append(option.opts[0] if value else option.secondary_opts[0])
+            continue
+        texts = [f"{key}={one}" for key, one in value.items()] if isinstance(value, dict) else value
+        for text in map(str, texts if isinstance(texts, list | tuple) else [texts]):
+            for path in named:
+                text = text.replace(f"{path.parent}{os.sep}", "") if path.parent.name else text
+            words += [option.opts[0], text]
+    return words, files
+
+
+def _gaussian(text: str) -> "Array":
+    from hdphmt_plugins.restore.operators.psf import gaussian
+
+    try:
+        widths = tuple(map(float, text.strip()[len(_GAUSSIAN) :].split(",")))
+    except ValueError:
+        widths = ()
+    largest = _MAX_VOLUME_WIDTH if len(widths) == 3 else _MAX_WIDTH
+    if not (1 <= len(widths) <= 3 and any(widths) and all(0 <= one <= largest for one in widths)):
+        raise click.BadParameter(
+            f"{text!r} needs one, two or three widths in pixels, above 0 and up to {largest}, as "
+            "in gaussian:1.5 or gaussian:3,1.2,1.2.",
+            param_hint="--psf",
+        )
+    return gaussian(widths * 2 if len(widths) == 1 else widths)
+
+
+def _read(path: str) -> "Array":
+    import numpy as np
+
+    from hdphmt._io.images import read_image
+
+    image = read_image(path)
+    channels = image.channels_first
+    if (channels != channels[0]).any() and len(channels) > 1:
+        raise click.BadParameter(
+            f"{path} has {len(channels)} channels that differ. Give a grey PSF, and deblur "
+            "channels with different PSFs separately.",
+            param_hint="--psf",
+        )
+    return np.asarray(channels[0])
