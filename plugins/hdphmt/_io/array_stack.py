@@ -113,6 +113,7 @@ class NamedArray:
             shape=read.shape,
             axes=letters.replace("Y", "Q").replace("X", "Q") + "Q" * self.in_sections,
             mask=self._beside(sum(masks[1:], masks[0])) if masks else None,
+            is_complex=self.is_complex,
         )
 
     def beside(self, values: Any) -> Callable[[int], Array]:

@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 from click.core import ParameterSource
@@ -10,11 +10,6 @@ from click.core import ParameterSource
 from hdphmt.cli import options
 from hdphmt.cli.options import PATH
 
-if TYPE_CHECKING:
-    from hdphmt_core import Array
-
-_GAUSSIAN = "gaussian:"
-_MAX_WIDTH, _MAX_VOLUME_WIDTH = 200, 40
 # What does not change a result's values, and so is left out of its history.
 _UNRECORDED = ("inputs", "output", "std", "report", "table", "labels", "jobs", "overwrite", "quiet")
 
@@ -112,9 +107,10 @@ def denoise(**given: Any) -> None:
 @click.option(
     "--psf",
     required=True,
-    metavar="FILE|gaussian:S",
-    help="The point spread function: a centred picture or volume, or a Gaussian's standard "
-    "deviations in pixels, as S or SY,SX or SZ,SY,SX.",
+    metavar="FILE|KIND:...",
+    help="The point spread function: a centred picture or volume, with one channel or one for "
+    "each; widefield:na=1.4,wavelength=0.52 or confocal:..., with immersion= and spacing=Z/Y/X in "
+    "micrometres where the file does not say; or gaussian:S, SY,SX or SZ,SY,SX in pixels.",
 )
 @_options
 def deblur(psf: str, **given: Any) -> None:
@@ -123,10 +119,9 @@ def deblur(psf: str, **given: Any) -> None:
     A 2-D PSF acts on each plane, and a 3-D one on each volume. Its background and scale do not
     matter. Files are read and written as by `hdphmt denoise`.
     """
-    from hdphmt_plugins.restore.operators.convolution import Convolution
+    from hdphmt._estimators.deblurring import as_convolution
 
-    values = _gaussian(psf) if psf.strip().lower().startswith(_GAUSSIAN) else _read(psf)
-    _restore_files(given, operator=Convolution(values))
+    _restore_files(given, operator=as_convolution(psf))
 
 
 @click.command()
@@ -194,36 +189,3 @@ def _recorded() -> tuple[list[str], list[Path]]:
                 text = text.replace(f"{path.parent}{os.sep}", "") if path.parent.name else text
             words += [option.opts[0], text]
     return words, files
-
-
-def _gaussian(text: str) -> "Array":
-    from hdphmt_plugins.restore.operators.psf import gaussian
-
-    try:
-        widths = tuple(map(float, text.strip()[len(_GAUSSIAN) :].split(",")))
-    except ValueError:
-        widths = ()
-    largest = _MAX_VOLUME_WIDTH if len(widths) == 3 else _MAX_WIDTH
-    if not (1 <= len(widths) <= 3 and any(widths) and all(0 <= one <= largest for one in widths)):
-        raise click.BadParameter(
-            f"{text!r} needs one, two or three widths in pixels, above 0 and up to {largest}, as "
-            "in gaussian:1.5 or gaussian:3,1.2,1.2.",
-            param_hint="--psf",
-        )
-    return gaussian(widths * 2 if len(widths) == 1 else widths)
-
-
-def _read(path: str) -> "Array":
-    import numpy as np
-
-    from hdphmt._io.images import read_image
-
-    image = read_image(path)
-    channels = image.channels_first
-    if (channels != channels[0]).any() and len(channels) > 1:
-        raise click.BadParameter(
-            f"{path} has {len(channels)} channels that differ. Give a grey PSF, and deblur "
-            "channels with different PSFs separately.",
-            param_hint="--psf",
-        )
-    return np.asarray(channels[0])
