@@ -68,9 +68,8 @@ def _set_threads(counts: list[tuple[Any, int]]) -> list[tuple[Any, int]]:
     before = [(library, library.num_threads) for library, _ in counts]
     for library, count in counts:
         library.set_num_threads(count)
-        # Else threadpoolctl, from 3.8, ignores all other threads, the last holder among them.
-        if hasattr(OpenBLASController, "clear_controlling_thread"):
-            OpenBLASController.clear_controlling_thread()
+        # Else threadpoolctl ignores all other threads, the last holder among them.
+        OpenBLASController.clear_controlling_thread()
     return before
 
 

@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import os
 
 from hdphmt.cli import main
 
@@ -11,6 +12,8 @@ COLLECTION_THRESHOLD = 100_000
 
 
 def run() -> None:
+    # Apple's BLAS can be held to one thread only before NumPy is imported.
+    os.environ.setdefault("VECLIB_MAXIMUM_THREADS", "1")
     gc.set_threshold(COLLECTION_THRESHOLD)
     atexit.register(gc.freeze)
     main()

@@ -1,5 +1,6 @@
-"""The widget in a real viewer. Without a screen: xvfb-run -a pytest tests/test_napari.py"""
+"""The widget, off screen, on napari's model of a viewer, which needs no OpenGL."""
 
+import os
 import threading
 import warnings
 from pathlib import Path
@@ -10,6 +11,7 @@ import pytest
 import hdphmt
 from quick_denoiser import LocalWiener, scene, with_noise
 
+os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
 napari = pytest.importorskip("napari")
 pytest.importorskip("pytestqt")
 
@@ -25,11 +27,11 @@ def preset(tmp_path):
 
 @pytest.fixture
 def widget(qtbot, preset):
-    viewer = napari.Viewer()
-    _, found = viewer.window.add_plugin_dock_widget("hdphmt")
+    from hdphmt.napari.widget import DenoiseWidget
+
+    qtbot.addWidget(found := DenoiseWidget(napari.components.ViewerModel()))
     found.preset.setCurrentText(preset)
-    yield found
-    viewer.close()
+    return found
 
 
 def press(qtbot, widget, button):
@@ -66,8 +68,9 @@ def test_a_preview_covers_what_is_in_view(qtbot, widget, preset, is_multiscale, 
     source = viewer.add_image(data, scale=(1, 2, 2), translate=(0, 30, -10))
     viewer.dims.set_current_step(0, 1)
     camera = getattr(viewer, "scene", viewer).camera
-    camera.center, camera.zoom = (0, 170, 330), 4 * camera.zoom
-    qtbot.waitUntil(lambda: is_multiscale or bool(source.corner_pixels[0, 1] > 20), timeout=20_000)
+    camera.center = 0, 170, 330
+    if not is_multiscale:
+        source.corner_pixels = np.array([[0, 45, 140], [0, 95, 200]])  # as a canvas would set them
     widget.sigma.setText("10")
     for _ in range(2):
         _, preview = press(qtbot, widget, widget.preview)
