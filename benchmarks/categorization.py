@@ -65,14 +65,16 @@ def measure(run: Run, scenes: Path, seed: int) -> dict[str, np.ndarray]:
     )
     tasks = {name: load_task("categorize", *method) for name, method in run.methods.items()}
     rng = np.random.default_rng(seed)
-    first = next(iter(tasks.values())).fit_features(Pictures(train), rng)
-    features = [tree.features for tree in first.trees]
+    first = next(iter(tasks.values())).prepared(Pictures(train))
+    features = [first.fit_features(tree.features, Pictures(train), rng) for tree in first.trees]
+    first = first.with_features(features)
     seen = list(parallel_map(first.extract, Pictures(train)))
     scorers = {}
     for name, task in tasks.items():
         stream = copy.deepcopy(rng)  # as Categorizer(random_state=seed) would have it
-        task = task.with_features(features).fit_trees(seen, stream)
-        scorers[name] = task.fit_head(seen, categories, stream).scorer()
+        task = task.prepared(Pictures(train)).with_features(features).fit_trees(seen, stream)
+        judge = task.fit_head(seen, categories, stream).judge()
+        scorers[name] = lambda scene, judge=judge: judge(scene).probabilities
     if run.with_peer:
         scorers[PEER] = lambda scene: spatial_pyramid.histogram(scene[0], features[0].n_words)
 

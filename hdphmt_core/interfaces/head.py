@@ -33,6 +33,14 @@ class Head(Part):
         """A function from a scene to its log-probabilities (C,), up to a constant, when all
         categories are equally common. Several threads call it at once."""
 
+    def trees_for(self, category: int, trees: Sequence[TreeModel]) -> Sequence[TreeModel]:
+        """The trees that model one category. By default, the shared ones."""
+        return trees
+
+    def held_out_confusion(self) -> Array | None:
+        """`counts[true, guessed]` (C, C) of training pictures that it held out, if it did."""
+        return None
+
 
 class WordTransform(FeatureTransform):
     """A transform that may give words, numbered so that similar words are near each other."""

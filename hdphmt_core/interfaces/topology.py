@@ -1,5 +1,6 @@
 """Topologies: from the shapes of a pyramid's levels to a forest."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Sequence
 from typing import ClassVar
@@ -7,6 +8,7 @@ from typing import ClassVar
 import numpy as np
 
 from hdphmt_core.arrays import Array
+from hdphmt_core.interfaces.features import ndims_where
 from hdphmt_core.interfaces.part import Part
 from hdphmt_core.model.data import Observed
 from hdphmt_core.model.forest import Forest
@@ -18,15 +20,24 @@ class Topology(Part):
     kind: ClassVar[str] = "topology"
 
     @abstractmethod
-    def build(self, shapes: tuple[tuple[int, int], ...]) -> Forest:
-        """Link levels of these (h, w), coarsest first. Nodes go level by level, row by row."""
+    def build(self, shapes: tuple[tuple[int, ...], ...]) -> Forest:
+        """Link levels with these sides, coarsest first. Nodes go level by level, in C order."""
 
     def observe(self, levels: Sequence[Array]) -> Observed:
         """Put a transform's levels on their forest. Each node's group is its level."""
-        shapes = tuple((level.shape[0], level.shape[1]) for level in levels)
-        values = np.concatenate([level.reshape(-1, level.shape[2]) for level in levels])
-        group = np.repeat(np.arange(len(shapes), dtype=np.uint8), [h * w for h, w in shapes])
+        shapes = tuple(level.shape[:-1] for level in levels)
+        values = np.concatenate([level.reshape(-1, level.shape[-1]) for level in levels])
+        group = np.repeat(np.arange(len(shapes), dtype=np.uint8), list(map(math.prod, shapes)))
         return Observed(self.build(shapes), values, group)
+
+    def ndims(self) -> tuple[int, ...]:
+        """The numbers of sides that its levels may have. By default, those that `build` takes."""
+
+        def links(ndim: int) -> bool:
+            shapes = (2,) * ndim, (4,) * ndim
+            return len(self.build(shapes)) >= sum(map(math.prod, shapes))
+
+        return ndims_where(links) or (2,)
 
 
 def split_levels(per_node: Array, like: Sequence[Array]) -> list[Array]:
@@ -44,6 +55,6 @@ def split_levels(per_node: Array, like: Sequence[Array]) -> list[Array]:
     list of ndarray
         A grid for each level.
     """
-    bounds = np.cumsum([level.shape[0] * level.shape[1] for level in like])[:-1]
-    pieces = zip(np.split(per_node, bounds), like, strict=True)
-    return [piece.reshape(level.shape[:2] + per_node.shape[1:]) for piece, level in pieces]
+    bounds = np.cumsum([math.prod(level.shape[:-1]) for level in like])
+    pieces = zip(np.split(per_node, bounds)[:-1], like, strict=True)
+    return [piece.reshape(level.shape[:-1] + per_node.shape[1:]) for piece, level in pieces]

@@ -11,6 +11,7 @@ import numpy as np
 
 from hdphmt._io.images import list_images, luma, read_channels
 from hdphmt_core import Array, InputError, parallel_map, progress
+from hdphmt_plugins.categorize.trees import KINDS, common_ndim
 
 logger = logging.getLogger("hdphmt")
 
@@ -18,16 +19,21 @@ MAX_CHANNELS = 4
 
 
 class Pictures(Sequence[Array]):
-    """Arrays or paths, as floats (H, W) or (H, W, 3) made on demand, so that no copy is held."""
+    """Arrays or paths, as floats (*sides, 1 or 3) made on demand, so that no copy is held.
 
-    def __init__(self, images: Any) -> None:
-        if is_one_picture(images) or not isinstance(images, Iterable):
+    `axes` names the arrays' axes, as in "ZYX". Without it they are signals or pictures.
+    """
+
+    def __init__(self, images: Any, axes: str | None = None) -> None:
+        axes = _checked_axes(axes)
+        if is_one_picture(images, axes) or not isinstance(images, Iterable):
             raise InputError(
-                "give a list of pictures, not flattened. For one picture, that is [picture]."
+                "give a list of pictures, not flattened. For one picture, that is [picture]. "
+                'If the rows are signals, give axes="X".'
             )
         self._sources = [
-            image if isinstance(image, str | os.PathLike) else _checked(image, f"picture {index}")
-            for index, image in enumerate(images)
+            one if isinstance(one, str | os.PathLike) else _checked(one, axes, f"picture {at}")
+            for at, one in enumerate(images)
         ]
 
     def __len__(self) -> int:
@@ -37,7 +43,7 @@ class Pictures(Sequence[Array]):
         source = self._sources[index]
         if not isinstance(source, np.ndarray):
             return read_picture(source)
-        channels = np.moveaxis(np.atleast_3d(source), 2, 0)  # the last of two or four is alpha
+        channels = np.moveaxis(source, -1, 0)  # the last of two or four is alpha
         return _grey_or_colour(channels[: 3 if len(channels) >= 3 else 1].astype(float))
 
     def __getstate__(self) -> dict[str, Any]:
@@ -46,39 +52,71 @@ class Pictures(Sequence[Array]):
         return {"_sources": sources}
 
 
-def is_one_picture(images: Any) -> bool:
+def is_one_picture(images: Any, axes: str | None = None) -> bool:
     shape: Sequence[int] = getattr(images, "shape", ())
-    is_array = len(shape) == 2 or (len(shape) == 3 and shape[2] <= MAX_CHANNELS)
-    return is_array or isinstance(images, str | os.PathLike)
+    if len(shape) < 2 and not (shape and np.asarray(images).dtype.kind in "buif"):
+        return isinstance(images, str | os.PathLike)
+    if axes := _checked_axes(axes):
+        return len(shape) == len(axes)
+    return len(shape) in (1, 2) or (len(shape) == 3 and shape[2] <= MAX_CHANNELS)
 
 
 def read_picture(path: str | os.PathLike[str]) -> Array:
-    return _checked(_grey_or_colour(read_channels(path)), os.fspath(path))
+    picture = _grey_or_colour(read_channels(path))
+    _refuse_gaps(picture, os.fspath(path))
+    return picture
 
 
-def _checked(image: Any, name: str) -> Array:
+def _checked_axes(axes: str | None) -> str | None:
+    """In capitals, with C for the channels, and without a first Q for the list itself."""
+    if axes is None:
+        return None
+    letters = str(axes).upper().removeprefix("Q").replace("S", "C")
+    sides = letters.replace("C", "", 1)
+    is_known = set(sides) <= set("TZYX") and len(set(sides)) == len(sides)
+    if not is_known or len(sides) not in ((2, 3) if "C" in letters else (1, 2, 3)):
+        raise InputError(
+            f'axes must be "X" for signals, "YX" for pictures or "ZYX" for volumes, not {axes!r}. '
+            'Pictures and volumes may have a "C" for their colours.'
+        )
+    return letters
+
+
+def _checked(image: Any, axes: str | None, name: str) -> Array:
+    """A view with the channels last."""
     try:
         pixels: Array = np.asarray(image)
     except ValueError as error:
         raise InputError(f"{name} is not an array: its rows differ in length.") from error
     if pixels.dtype.kind not in "buif":
         raise InputError(f"{name} holds {pixels.dtype.name} values, not real numbers.")
-    is_colour = pixels.ndim == 3 and pixels.shape[2] <= MAX_CHANNELS
-    if not (pixels.ndim == 2 or is_colour) or pixels.size == 0:
+    own = axes or {1: "X", 2: "YX"}.get(pixels.ndim, "YXC")
+    has_channels = "C" in own and pixels.ndim == len(own)
+    viewed = np.moveaxis(pixels, own.index("C"), -1) if has_channels else pixels[..., None]
+    if (
+        viewed.ndim - 1 != len(own.replace("C", ""))
+        or not viewed.size
+        or viewed.shape[-1] > MAX_CHANNELS
+    ):
+        wanted = f"Its axes should be {axes}" if axes else 'For volumes, give axes="ZYX"'
         raise InputError(
             f"{name} has the shape {pixels.shape}. A picture is (height, width), or "
-            f"(height, width, channels) with up to {MAX_CHANNELS} channels."
+            f"(height, width, channels) with up to {MAX_CHANNELS} channels. {wanted}."
         )
+    _refuse_gaps(viewed, name)
+    return viewed
+
+
+def _refuse_gaps(pixels: Array, name: str) -> None:
     if not np.isfinite(pixels).all():
         raise InputError(f"{name} has NaN or infinite pixels. Fill them in first.")
-    return pixels
 
 
 def _grey_or_colour(channels: Array) -> Array:
-    """(H, W, 3) from three channels (C, H, W) that differ, and otherwise (H, W)."""
+    """(*sides, 3) from three channels (C, *sides) that differ, and otherwise (*sides, 1)."""
     if len(channels) == 3 and (channels[1:] != channels[0]).any():
-        return np.moveaxis(channels, 0, 2)
-    return channels[0] if len(channels) in (1, 3) else luma(channels)
+        return np.moveaxis(channels, 0, -1)
+    return (channels[0] if len(channels) in (1, 3) else luma(channels))[..., None]
 
 
 def label_array(labels: Iterable[Any]) -> Array:
@@ -150,19 +188,24 @@ def read_categories(folder: Path) -> dict[str, list[Path]]:
 
 
 def readable_pictures(paths: Sequence[Path]) -> list[Path]:
-    """The others are reported."""
-    faults = list(progress(parallel_map(_fault, paths), "Reading", len(paths)))
-    for fault in filter(None, faults):
-        logger.warning("Left out: %s", fault)
-    return [path for path, fault in zip(paths, faults, strict=True) if not fault]
+    """The others are reported, as is a stack among single pictures."""
+    shapes = list(progress(parallel_map(_shape_or_fault, paths), "Reading", len(paths)))
+    ndim, kept = common_ndim(shape for shape in shapes if isinstance(shape, tuple)), []
+    for path, found in zip(paths, shapes, strict=True):
+        if isinstance(found, str):
+            logger.warning("Left out: %s", found)
+        elif ndim in (len(found) - 1, common_ndim([found])):
+            kept.append(path)
+        else:
+            logger.warning("Left out: %s is no %s, as the others are.", path, KINDS[ndim])
+    return kept
 
 
-def _fault(path: Path) -> str | None:
+def _shape_or_fault(path: Path) -> tuple[int, ...] | str:
     try:
-        read_picture(path)
+        return read_picture(path).shape
     except InputError as error:
         return str(error)
-    return None
 
 
 def _refuse_empty(categories: dict[str, list[Path]], lack: str) -> None:

@@ -12,8 +12,10 @@ from sklearn.pipeline import make_pipeline
 
 import hdphmt
 from hdphmt._presets import load_task
+from hdphmt._scenes import Pictures
 from textures import QUICK, textures
 
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 TRAIN, LABELS = textures(6, seed=0)
 TEST, TRUTH = textures(4, seed=1)
 
@@ -155,16 +157,54 @@ def test_it_must_be_fitted_first():
 
 
 def test_features_that_do_not_suit_the_emission_are_refused():
-    load_task("categorize", "sift-hmt").check()
+    load_task("categorize", "sift-hmt").prepared(Pictures(TEST)).check()
     task = load_task("categorize", "sift-hmt", {"features.words": 0})
     with pytest.raises(hdphmt.Error, match="'dense-sift' do not suit"):
-        task.check()
+        task.prepared(Pictures(TEST)).check()
 
 
-@pytest.mark.parametrize("name", ["format-1-categorizer", "format-1-categorizer-words"])
-def test_a_file_of_the_first_format_still_opens(name):
-    model = hdphmt.load(Path(__file__).parents[1] / "fixtures" / f"{name}.npz")
-    assert list(model.predict(TEST)) == TRUTH
+@pytest.mark.filterwarnings("ignore:.*unknown")
+@pytest.mark.parametrize("kind", ["", "-words", "-colour", "-steerable"])
+def test_a_file_of_the_first_format_gives_its_answers(kind, tmp_path):
+    pictures = [*TEST[::2], np.zeros((48, 48))]
+    if kind == "-colour":
+        pictures = [p[..., None] * np.roll([1, 0.8, 0.7], i % 3) for i, p in enumerate(pictures)]
+    wanted = np.load(FIXTURES / "answers/picture-models.npz")[f"categorizer{kind}"]
+    model = hdphmt.load(FIXTURES / f"format-1-categorizer{kind}.npz")
+    model.save(tmp_path / "again.npz")
+    for copy in model, hdphmt.load(tmp_path / "again.npz"):
+        np.testing.assert_allclose(copy.predict_proba(pictures), wanted, atol=1e-3)
+
+
+def waves(shape, count):
+    """Noise that is smooth along the first axis, or rough, in turn."""
+    noise = np.random.default_rng(0).normal(size=(count, *shape))
+    return np.array([one.cumsum(0) if at % 2 else one for at, one in enumerate(noise)])
+
+
+@pytest.mark.parametrize(
+    ("shape", "axes"), [((200,), None), ((1, 200), None), ((200,), "X"), ((16, 20, 3), "ZYX")]
+)
+def test_signals_and_volumes_are_categorized_with_no_preset(shape, axes, tmp_path):
+    data, labels = waves(shape[shape[0] == 1 :], 20).reshape(20, *shape), np.arange(20) % 2
+    data = data if axes else list(data)
+    model = hdphmt.Categorizer(settings={"sampler.sweeps": 4, "head.sweeps": 2})
+    model.fit(data[:12], labels[:12], axes=axes).save(tmp_path / "model.npz")
+    assert hdphmt.load(tmp_path / "model.npz").score(data[12:], labels[12:]) == 1
+    with pytest.raises(hdphmt.Error, match=r"axes should be|cannot take a picture"):
+        model.predict(TEST)
+
+
+def test_a_preset_of_pictures_names_the_one_for_signals():
+    with pytest.raises(hdphmt.Error, match=r"takes pictures, not signals.*'wavelet-hmt'"):
+        quick("sift-hmt").fit(list(waves((64,), 4)), [0, 1, 0, 1])
+
+
+def test_without_standardising_the_amplitude_tells():
+    signals = list(np.random.default_rng(0).normal(size=(10, 2, 128)) * [[1], [2]])
+    signals, labels = np.concatenate(signals), [0, 1] * 10
+    model = hdphmt.Categorizer(settings={"standardise": False, "sampler.sweeps": 4})
+    assert model.fit(signals[:12], labels[:12], axes="X").score(signals[12:], labels[12:]) == 1
 
 
 def test_a_picture_unlike_every_category_is_flagged():

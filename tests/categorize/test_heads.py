@@ -5,16 +5,17 @@ from scipy.stats import norm
 from sklearn.linear_model import Ridge
 
 from hdphmt._presets import load_task
+from hdphmt._scenes import Pictures
 from hdphmt_core import Dataset, Inference, sample_trees
-from hdphmt_plugins.categorize.heads.calibration import fit_sharpness
-from hdphmt_plugins.categorize.heads.fisher_vector import FisherVector
-from hdphmt_plugins.categorize.heads.ridge import fit_ridge
+from hdphmt_plugins.categorize.calibration import fit_sharpness
+from hdphmt_plugins.categorize.fisher import FisherVector, fit_ridge
 from hdphmt_plugins.emissions.diagonal_gaussian import DiagonalGaussian
 from textures import QUICK, textures
 
 
 def fitted_task(preset, **changes):
     images, labels = textures(5, seed=0)
+    images = Pictures(images)
     task = load_task("categorize", preset, QUICK[preset] | changes)
     categories = np.unique(labels, return_inverse=True)[1]
     task = task.fit(images, categories, np.random.default_rng(0))
@@ -71,11 +72,11 @@ def test_diagonal_gaussian_density_and_gradient():
 def test_the_likelihood_head_ranks_by_marginal_likelihood():
     task, scenes = fitted_task("sift-hmt")
     tree = task.trees[0]
-    for scene, probabilities in zip(scenes, task.probabilities(scenes), strict=True):
+    for scene, scores in zip(scenes, task.scores(scenes), strict=True):
         data = Dataset([tree.topology.observe(scene[0])])
         draws = [model[0].draws[0] for model in task.head.models]
         likelihoods = [data.total(Inference(tree.emission, draw).log_likelihood) for draw in draws]
-        assert np.array_equal(np.argsort(likelihoods), np.argsort(probabilities))
+        assert np.array_equal(np.argsort(likelihoods), np.argsort(scores))
 
 
 def test_uncalibrated_probabilities_follow_bayes_rule():
@@ -84,7 +85,7 @@ def test_uncalibrated_probabilities_follow_bayes_rule():
     data = Dataset([tree.topology.observe(scenes[0][0])])
     draws = [model[0].draws[0] for model in task.head.models]
     likelihoods = [data.total(Inference(tree.emission, draw).log_likelihood) for draw in draws]
-    np.testing.assert_allclose(task.probabilities(scenes[:1])[0], softmax(likelihoods))
+    np.testing.assert_allclose(task.judge()(scenes[0]).probabilities, softmax(likelihoods))
 
 
 def test_a_stripe_of_the_fisher_vector_sees_only_its_own_rows():

@@ -2,6 +2,7 @@
 
 import csv
 import io
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ import pywt
 import tifffile
 from click.testing import CliRunner
 from PIL import Image
+from scipy.ndimage import gaussian_filter
 from skimage import data
 from sklearn.base import clone
 from sklearn.metrics import roc_auc_score
@@ -47,7 +49,7 @@ def test_a_blank_region_is_unlike_the_training_set_though_it_is_likely(model):
 def test_tiles_leave_no_seam(model, monkeypatch):
     picture = BRICK[:150, :140]
     whole = model.score_map(picture)
-    monkeypatch.setattr(windows, "TILE", 128)
+    monkeypatch.setitem(windows.TILES, 2, (128, 64))
     np.testing.assert_allclose(model.score_map(picture), whole, atol=0.02)
 
 
@@ -85,6 +87,34 @@ def test_it_is_saved_whole_and_cloned_unfitted(model, tmp_path):
     assert copy.get_params() == model.get_params()
     with pytest.raises(hdphmt.Error, match="not been fitted"):
         clone(model).score([picture])
+
+
+def test_a_file_of_the_first_format_gives_its_answers():
+    fixtures, picture = Path(__file__).parents[1] / "fixtures", pywt.data.camera()[100:132, 200:240]
+    model = hdphmt.load(fixtures / "format-1-image-model.npz")
+    wanted = np.load(fixtures / "answers/picture-models.npz")
+    assert model.score([picture]) == pytest.approx(wanted["score"], abs=1e-4)
+    np.testing.assert_allclose(model.score_map(picture), wanted["score_map"], atol=1e-3)
+    np.testing.assert_allclose(model.sample((16, 24)), wanted["sample"], atol=1e-2)
+    assert np.array_equal(model.state_maps(picture)[-1], wanted["state_map"])
+
+
+@pytest.mark.parametrize(("shape", "axes"), [((4000,), None), ((24, 40, 36), "ZYX")])
+def test_a_signal_or_a_volume_is_modelled_along_all_its_axes(shape, axes):
+    rng, blur = np.random.default_rng(0), (2, 0.5, 0.5)[: len(shape)]
+    seen, unseen = (gaussian_filter(rng.normal(size=shape), blur) for _ in range(2))
+    model = hdphmt.ImageModel(settings=QUICK).fit(seen, axes=axes)
+    assert model.score(unseen) > model.score(rng.permutation(unseen)) + 0.5
+    middle = np.s_[len(unseen) // 3 : len(unseen) // 2]
+    unseen[middle] = rng.permutation(unseen)[middle]
+    assert (
+        middle.start - 2
+        <= np.unravel_index(model.score_map(unseen).argmin(), shape)[0]
+        < middle.stop + 2
+    )
+    sample = model.sample(shape)
+    assert np.diff(sample, axis=0).std() < 0.85 * np.diff(rng.permutation(sample), axis=0).std()
+    assert model.state_maps(unseen)[-1].ndim == len(shape)
 
 
 def test_bad_input_is_named(model):

@@ -6,8 +6,8 @@ import pywt
 from hdphmt_core import ConfigError, InputError
 from hdphmt_plugins.features.dense_sift import DenseSift
 from hdphmt_plugins.features.dense_texture import DenseTexture
-from hdphmt_plugins.features.scene_grid import standard_picture
-from hdphmt_plugins.features.scene_steerable import SceneSteerable
+from hdphmt_plugins.features.pictures import standard_picture
+from hdphmt_plugins.features.steerable import SceneSteerable
 
 PHOTO = pywt.data.camera()[60:260, 150:400].astype(float)
 SMALL = {"size": 64, "grid": 16, "levels": 3}

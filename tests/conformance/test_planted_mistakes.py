@@ -17,7 +17,7 @@ SOUND = {
     "Student": (ROOT / "plugins/hdphmt_plugins/emissions/zero_mean_student.py").read_text(),
     "Gaussian": (ROOT / "plugins/hdphmt_plugins/emissions/zero_mean_gaussian.py").read_text(),
     "Wavelet": (ROOT / "plugins/hdphmt_plugins/features/wavelet.py").read_text(),
-    "Fisher": (ROOT / "plugins/hdphmt_plugins/categorize/heads/fisher.py").read_text(),
+    "Fisher": (ROOT / "plugins/hdphmt_plugins/categorize/fisher.py").read_text(),
     "Npy": (ROOT / "plugins/hdphmt_plugins/formats/npy.py").read_text().replace(".npy", ".raw"),
     "Ghost": """
 class Ghost(core.Operator):
@@ -160,8 +160,8 @@ MISTAKES = [
     ("Level", "adapted", "return self\n", "return attrs.evolve(self, unit=2 * self.unit)\n"),
     ("Level", "extended", "self.bind(values)", "self"),
     ("Wavelet", "inverse", "np.moveaxis(level, -1, 0)", "np.moveaxis(level, -1, 0)[::-1]"),
-    ("Wavelet", "noise_covariance", "(autocovariance, side)", "(autocovariance.T, side)"),
-    ("Wavelet", "noise_covariance", "summed.real / side**2", "summed.real / side"),
+    ("Wavelet", "noise_covariance", "(autocovariance, grid)", "(autocovariance.T, grid)"),
+    ("Wavelet", "noise_covariance", "both.conj() / side", "both.conj()"),
     ("Gibbs", "init", "start or ", ""),
     ("Gibbs", "step", "Counts(root, child,", "Counts(root, child.mT,"),
     ("Gibbs", "step", "        inference =", f"        rng = {OWN_SEED}\n        inference ="),

@@ -64,7 +64,7 @@ def test_every_kind_of_file_opens_in_a_process_that_has_imported_nothing_else():
     paths = sorted(FIXTURES.glob("*.npz"))
     program = "import sys, hdphmt_core; [print(hdphmt_core.load_model(p)[0]) for p in sys.argv[1:]]"
     kinds = subprocess.check_output([sys.executable, "-c", program, *paths], text=True)
-    assert set(kinds.split()) == {"categorizer", "denoiser", "segmenter"}
+    assert set(kinds.split()) == {"categorizer", "denoiser", "image-model", "segmenter"}
 
 
 def test_a_denoiser_of_format_1_opens_whole():

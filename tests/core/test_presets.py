@@ -53,7 +53,7 @@ def test_a_bad_preset_file_is_refused(tmp_path, saved, message):
         ({"stages.0.shifts": "4"}, "stages.0.shifts: expected a whole number"),
         ({"stages.3.shifts": 4}, "unknown position '3'"),
         ({"topology.transitions": "tide"}, "Did you mean 'tied'"),
-        ({"topology.root_grid": [1]}, "topology.root_grid: expected a list of 2"),
+        ({"topology.root_grid": [2] * 4}, "root_grid takes a number for each axis"),
         ({"emission": "zero-mean-gausian"}, "Did you mean 'zero-mean-gaussian'"),
         ({"features.family": "harr"}, "Did you mean 'haar'"),
         ({"sampler": "collapsed"}, "cannot learn from noisy data"),

@@ -11,11 +11,12 @@ from PIL import Image
 from test_experiments import AWKWARD, CATEGORIZE, DENOISE, blur, config, scheduler  # noqa: F401
 
 import hdphmt
-from hdphmt.experiments.feature_cache import CachedScenes
+from hdphmt._presets import load_task
+from hdphmt._scenes import Pictures
+from hdphmt.experiments.pictures import cached_scenes
 from hdphmt.experiments.plan import plan
 from hdphmt.experiments.tables import as_latex
 from hdphmt_core import ConfigError, Task
-from hdphmt_plugins.features.dense_colour import DenseColour
 
 # ruff: noqa: F811
 FAST = 'task = "denoise"\npreset = "fast"\ndata = { crop = 32, sigma = 20 }\n'
@@ -50,13 +51,16 @@ class Noted(DenseSift):
 
 
 def test_pictures_of_one_name_size_and_date_keep_their_own_features(tmp_path, monkeypatch):
-    monkeypatch.setattr("hdphmt.experiments.feature_cache.STORING_RATE", 1e30)
+    monkeypatch.setattr("hdphmt.experiments.pictures.STORING_RATE", 1e30)
     paths = [tmp_path / colour / "0.bmp" for colour in ("red", "blue")]
     for path in paths:
         path.parent.mkdir()
         Image.new("RGB", (16, 16), path.parent.name).save(path)
         os.utime(path, (1e9, 1e9))
-    red, blue = CachedScenes([DenseColour()], paths, tmp_path)
+    task = load_task("image-model", "default", {"features": "dense-colour"}).prepared(
+        Pictures(paths)
+    )
+    red, blue = cached_scenes(task, paths, tmp_path)
     assert np.abs(red[0][0] - blue[0][0]).max() > 0.5
 
 

@@ -186,7 +186,7 @@ def test_categories_stay_text_and_features_are_reused(config, tmp_path, monkeypa
 
     monkeypatch.setattr(DenseSift, "fit", None)
     monkeypatch.setattr(DenseSift, "forward", None)
-    monkeypatch.setattr("hdphmt_plugins.categorize.Categorize.check", lambda _: None)
+    monkeypatch.setattr("hdphmt_plugins.categorize.task.Categorize.check", lambda _: None)
     more = hdphmt.run(path, tmp_path / "out", settings={"grid.topology.name": ["quadtree", "bag"]})
     assert more[:3] == rows  # to the very seconds, so the first cell was not run again
     assert more[3]["topology.name"] == "bag"

@@ -9,7 +9,7 @@ from skimage.metrics import structural_similarity
 
 import hdphmt
 from hdphmt._metrics import add_noise, psnr, ssim
-from hdphmt_plugins.features.steerable_pyramid import SteerablePyramid
+from hdphmt_plugins.features.steerable import SteerablePyramid
 from hdphmt_plugins.features.wavelet import Wavelet
 
 PRESETS = ["empirical-bayes", "transfer", "haar"]

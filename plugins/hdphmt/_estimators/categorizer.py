@@ -12,13 +12,15 @@ from hdphmt._presets import load_task
 from hdphmt._scenes import Pictures, label_array, number_labels
 from hdphmt._seeds import generator
 from hdphmt_core import Array, InputError, save_model
-from hdphmt_core.runtime.context import runtime
-from hdphmt_plugins.categorize.heads.fisher import FisherHead
+from hdphmt_plugins.categorize.fisher import FisherHead
 from hdphmt_plugins.categorize.task import Categorize, Verdict
+from hdphmt_plugins.categorize.trees import common_ndim, spread_out
 
 
 class Categorizer(ClassifierMixin, PictureEstimator[Categorize]):  # type: ignore[misc]
-    """Learns categories of pictures, such as kinds of scene.
+    """Learns categories of pictures, such as kinds of scene, or of signals or volumes.
+
+    A picture is a path, or an array (H, W) or (H, W, channels).
 
     Parameters
     ----------
@@ -56,27 +58,29 @@ class Categorizer(ClassifierMixin, PictureEstimator[Categorize]):  # type: ignor
 
     classes_: Array
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: Any, y: Any, axes: str | None = None) -> Self:
         """Learn from labelled pictures.
 
         Parameters
         ----------
         X : list
-            Pictures of any size: paths, or arrays (H, W) or (H, W, channels) in any units.
+            Paths or arrays, of any size and in any units.
         y : list
             Their labels, of any hashable type.
+        axes : str, optional
+            Of each array: "X" for signals, "ZYX" for volumes. Later calls take the same.
 
         Returns
         -------
         Categorizer
             This estimator.
         """
-        task = load_task("categorize", self.preset, self.settings)
-        pictures = Pictures(X)
+        pictures = Pictures(X, axes)
         classes, categories = number_labels(y, len(pictures))
-        with runtime(backend=self.backend, n_jobs=self.n_jobs):
+        task = _task_for(self, pictures)
+        with self._runtime():
             self._task = task.fit(pictures, categories, generator(self.random_state))
-        self.classes_ = classes
+        self.classes_, self._axes = classes, axes
         return self
 
     def predict_proba(self, X: Any) -> Array:
@@ -87,7 +91,7 @@ class Categorizer(ClassifierMixin, PictureEstimator[Categorize]):  # type: ignor
         Parameters
         ----------
         X : list
-            Pictures of any size: paths, or arrays (H, W) or (H, W, channels) in any units.
+            Paths or arrays, of any size and in any units.
 
         Returns
         -------
@@ -116,7 +120,7 @@ class Categorizer(ClassifierMixin, PictureEstimator[Categorize]):  # type: ignor
         ndarray of bool, shape (N,)
             True where the trees' likelihoods are far from those of every category's pictures.
         """
-        if self._fitted_task().known is None:
+        if self._fitted_task().profiles is None:
             raise InputError(
                 "this categorizer cannot tell unknown pictures: it learned from too few, or was "
                 "trained by an earlier release. Train it again."
@@ -129,7 +133,7 @@ class Categorizer(ClassifierMixin, PictureEstimator[Categorize]):  # type: ignor
         Parameters
         ----------
         X : list
-            Pictures of any size: paths, or arrays (H, W) or (H, W, channels) in any units.
+            Paths or arrays, of any size and in any units.
 
         Returns
         -------
@@ -146,7 +150,7 @@ class Categorizer(ClassifierMixin, PictureEstimator[Categorize]):  # type: ignor
         Parameters
         ----------
         X : list
-            Pictures of any size: paths, or arrays (H, W) or (H, W, channels) in any units.
+            Paths or arrays, of any size and in any units.
         y : list
             Their true labels.
         sample_weight : array_like, optional
@@ -176,8 +180,8 @@ class Categorizer(ClassifierMixin, PictureEstimator[Categorize]):  # type: ignor
 
     def _verdicts(self, X: Any) -> list[Verdict]:
         task = self._fitted_task()
-        with runtime(backend=self.backend, n_jobs=self.n_jobs):
-            return task.verdicts(task.scenes(Pictures(X)))
+        with self._runtime():
+            return task.verdicts(task.scenes(Pictures(X, self._axes)))
 
     @classmethod
     def _from_stored(cls, content: dict[str, Any]) -> Self:
@@ -217,26 +221,28 @@ class TreeFeatures(TransformerMixin, PictureEstimator[Categorize]):  # type: ign
     8
     """
 
-    def fit(self, X: Any, y: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, axes: str | None = None) -> Self:
         """Learn the trees.
 
         Parameters
         ----------
         X : list
-            Pictures of any size: paths, or arrays (H, W) or (H, W, channels) in any units.
+            Paths or arrays, of any size and in any units.
         y : None
             Ignored.
+        axes : str, optional
+            Of each array: "X" for signals, "ZYX" for volumes. Later calls take the same.
 
         Returns
         -------
         TreeFeatures
             This estimator.
         """
-        task = load_task("categorize", self.preset, self.settings)
-        pictures = Pictures(X)
+        pictures = Pictures(X, axes)
         if not pictures:
             raise InputError("there are no pictures to learn from.")
-        with runtime(backend=self.backend, n_jobs=self.n_jobs):
+        task, self._axes = _task_for(self, pictures), axes
+        with self._runtime():
             self._task = task.fit_unlabelled(pictures, generator(self.random_state))
         return self
 
@@ -246,7 +252,7 @@ class TreeFeatures(TransformerMixin, PictureEstimator[Categorize]):  # type: ign
         Parameters
         ----------
         X : list
-            Pictures of any size: paths, or arrays (H, W) or (H, W, channels) in any units.
+            Paths or arrays, of any size and in any units.
 
         Returns
         -------
@@ -255,5 +261,15 @@ class TreeFeatures(TransformerMixin, PictureEstimator[Categorize]):  # type: ign
         """
         task = self._fitted_task()
         head = task.head if isinstance(task.head, FisherHead) else FisherHead()
-        with runtime(backend=self.backend, n_jobs=self.n_jobs):
-            return head.vectors(task.trees, task.scenes(Pictures(X)))
+        with self._runtime():
+            return head.vectors(task.trees, task.scenes(Pictures(X, self._axes)))
+
+
+def _task_for(estimator: PictureEstimator[Categorize], pictures: Pictures) -> Categorize:
+    """The default's features are of pictures, so for signals and volumes it is "wavelet-hmt"."""
+    shapes = (pictures[at].shape for at in spread_out(len(pictures), 5))
+    is_other = estimator.preset == "default" and common_ndim(shapes) != 2
+    task: Categorize = load_task(
+        "categorize", "wavelet-hmt" if is_other else estimator.preset, estimator.settings
+    )
+    return task

@@ -1,18 +1,19 @@
 """`ImageModel`: the papers' generative model of pictures, as a scikit-learn estimator."""
 
+import math
 import os
 from collections.abc import Mapping
-from numbers import Integral
 from typing import Any, Self
+
+import numpy as np
 
 from hdphmt._estimators.pictures import PictureEstimator
 from hdphmt._presets import Preset, load_task
 from hdphmt._scenes import Pictures, is_one_picture
 from hdphmt._seeds import RandomState, generator
-from hdphmt_core import Array, InputError, save_model
-from hdphmt_core.runtime.context import runtime
+from hdphmt_core import Array, InputError, save_model, split_levels
 from hdphmt_plugins.categorize.image_model import ModelImages
-from hdphmt_plugins.features.pictures import Mapped
+from hdphmt_plugins.categorize.trees import OnDemand
 
 MAX_SAMPLE_PIXELS = 2**26
 
@@ -21,7 +22,7 @@ class ImageModel(PictureEstimator[ModelImages]):
     """An HDP hidden Markov tree of pictures: their likelihood, their states, and new ones.
 
     A picture is a path, or an array (H, W) or (H, W, channels) of any size. Each is scaled to one
-    contrast, so its units do not matter, and colour becomes luma.
+    contrast, so its units do not matter, and colour becomes luma. Signals and volumes serve too.
 
     Parameters
     ----------
@@ -60,7 +61,7 @@ class ImageModel(PictureEstimator[ModelImages]):
     ) -> None:
         super().__init__(preset, random_state, settings=settings, n_jobs=n_jobs, backend=backend)
 
-    def fit(self, images: Any, y: Any = None) -> Self:
+    def fit(self, images: Any, y: Any = None, axes: str | None = None) -> Self:
         """Learn from pictures.
 
         Parameters
@@ -69,6 +70,8 @@ class ImageModel(PictureEstimator[ModelImages]):
             Paths, or arrays (H, W) or (H, W, channels).
         y : ignored
             For scikit-learn.
+        axes : str, optional
+            Of each array: "X" for signals, "ZYX" for volumes. Later calls take the same.
 
         Returns
         -------
@@ -76,11 +79,9 @@ class ImageModel(PictureEstimator[ModelImages]):
             This estimator.
         """
         task = load_task("image-model", self.preset, self.settings)
-        with runtime(backend=self.backend, n_jobs=self.n_jobs):
-            learned = task.fit(_pictures(images), generator(self.random_state))
-        if not learned.contrast:
-            raise InputError("there is no picture to learn from that is not constant.")
-        self._task = learned
+        with self._runtime():
+            self._task = task.fit(_pictures(images, axes), generator(self.random_state))
+        self._axes = axes
         return self
 
     def score(self, images: Any, y: Any = None) -> float:
@@ -102,8 +103,8 @@ class ImageModel(PictureEstimator[ModelImages]):
             In nats.
         """
         task = self._fitted_task()
-        with runtime(backend=self.backend, n_jobs=self.n_jobs):
-            return task.score(Mapped(task.levels, _pictures(images)))
+        with self._runtime():
+            return task.score(OnDemand(task.levels, _pictures(images, self._axes)))
 
     def score_map(self, image: Any) -> Array:
         """Where a picture is like the training set.
@@ -115,13 +116,13 @@ class ImageModel(PictureEstimator[ModelImages]):
 
         Returns
         -------
-        ndarray of shape (H, W)
+        ndarray of the picture's sides
             Minus a Mahalanobis distance from the training pictures: of the likelihoods, the states
             and the power spectrum around each pixel. About -1 is typical; lower is unlike them.
         """
         task = self._fitted_task()
-        with runtime(backend=self.backend, n_jobs=self.n_jobs):
-            return task.score_map(Pictures([image])[0])
+        with self._runtime():
+            return task.score_map(Pictures([image], self._axes)[0])
 
     def state_maps(self, image: Any) -> list[Array]:
         """The most probable joint states of a picture's nodes.
@@ -138,32 +139,32 @@ class ImageModel(PictureEstimator[ModelImages]):
             it out below and to the right, and the grids cover that too.
         """
         task = self._fitted_task()
-        with runtime(backend=self.backend, n_jobs=self.n_jobs):
-            return task.state_maps(Pictures([image])[0])
+        with self._runtime():
+            levels = task.levels(Pictures([image], self._axes)[0])
+            return split_levels(task.states(levels), levels)
 
-    def sample(self, shape: tuple[int, int], random_state: RandomState = 0) -> Array:
+    def sample(self, shape: tuple[int, ...], random_state: RandomState = 0) -> Array:
         """Draw states and coefficients, and invert the features, which must allow it.
 
         Parameters
         ----------
-        shape : (height, width)
-            Of the picture.
+        shape : tuple of int
+            A side for each axis of the training data.
         random_state : int or numpy.random.Generator
             The seed.
 
         Returns
         -------
-        ndarray of shape (height, width)
+        ndarray of that shape
             Grey, in the training pictures' units, and not clipped.
         """
-        task, sides = self._fitted_task(), tuple(shape) if hasattr(shape, "__len__") else ()
-        if len(sides) != 2 or not all(isinstance(side, Integral) and side > 0 for side in sides):
-            raise InputError(f"shape must be (height, width) in whole pixels, not {shape!r}.")
-        height, width = map(int, sides)
-        if height * width > MAX_SAMPLE_PIXELS:
+        task, sides = self._fitted_task(), np.ravel(shape).tolist()
+        if len(sides) != task.ndim or not all(type(side) is int and side > 0 for side in sides):
+            raise InputError(f"shape must be {task.ndim} side(s) in whole pixels, not {shape!r}.")
+        if math.prod(sides) > MAX_SAMPLE_PIXELS:
             raise InputError(f"a sample has at most {MAX_SAMPLE_PIXELS:,} pixels.")
-        with runtime(backend=self.backend, n_jobs=self.n_jobs):
-            return task.sample((height, width), generator(random_state))
+        with self._runtime():
+            return task.sample(tuple(sides), generator(random_state))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a model file for `hdphmt.load` and `hdphmt score`. It holds no pictures.
@@ -176,8 +177,8 @@ class ImageModel(PictureEstimator[ModelImages]):
         save_model(path, "image-model", self._stored())
 
 
-def _pictures(images: Any) -> Pictures:
-    pictures = Pictures([images] if is_one_picture(images) else images)
+def _pictures(images: Any, axes: str | None) -> Pictures:
+    pictures = Pictures([images] if is_one_picture(images, axes) else images, axes)
     if not pictures:
         raise InputError("there are no pictures.")
     return pictures

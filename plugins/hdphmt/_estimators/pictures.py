@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from typing import Any, Generic, Self, TypeVar
 
 from sklearn.base import BaseEstimator
@@ -9,12 +10,15 @@ from sklearn.base import BaseEstimator
 from hdphmt._presets import Preset
 from hdphmt._seeds import RandomState, stored_seed
 from hdphmt._unfitted import NotFittedError
+from hdphmt_core import describe
+from hdphmt_core.runtime.context import runtime
 
 FittedTask = TypeVar("FittedTask")
 
 
 class PictureEstimator(BaseEstimator, Generic[FittedTask]):  # type: ignore[misc]
     _task: FittedTask
+    _axes: str | None = None
 
     def __init__(
         self,
@@ -41,18 +45,30 @@ class PictureEstimator(BaseEstimator, Generic[FittedTask]):  # type: ignore[misc
             raise NotFittedError.of(self)
         return self._task
 
+    def _runtime(self) -> AbstractContextManager[None]:
+        return runtime(backend=self.backend, n_jobs=self.n_jobs)
+
     def _stored(self) -> dict[str, Any]:
         return {
             "task": self._fitted_task(),
+            "axes": self._axes,
             "preset": os.fspath(self.preset),
             "settings": None if self.settings is None else dict(self.settings),
             "random_state": stored_seed(self.random_state),
         }
 
     @classmethod
+    def _of_task(cls, task: FittedTask, seed: int) -> Self:
+        """Around a task that was fitted elsewhere, with settings that would fit it again."""
+        settings = {key: value for key, value in describe(task).items() if key != "name"}
+        estimator = cls(random_state=seed, settings=settings)
+        estimator._task = task
+        return estimator
+
+    @classmethod
     def _from_stored(cls, content: dict[str, Any]) -> Self:
         estimator = cls(
             content["preset"], random_state=content["random_state"], settings=content["settings"]
         )
-        estimator._task = content["task"]
+        estimator._task, estimator._axes = content["task"], content.get("axes")
         return estimator

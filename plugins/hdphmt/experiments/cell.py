@@ -10,11 +10,9 @@ import attrs
 
 from hdphmt._inspection import records_in
 from hdphmt._presets import build_task, expand
-from hdphmt.experiments.categorizing import CategorizingTrial
 from hdphmt.experiments.denoising import DenoisingTrial
-from hdphmt.experiments.measuring import MeasuringTrial
-from hdphmt.experiments.modelling import ModellingTrial
-from hdphmt.experiments.provenance import digest, source_of, stamp
+from hdphmt.experiments.pictures import CategorizingTrial, ModellingTrial
+from hdphmt.experiments.provenance import digest, source_of, stamp, without_roots
 from hdphmt.experiments.segmenting import SegmentingTrial
 from hdphmt.experiments.trial import Trial
 from hdphmt_core import ConfigError, InputError, Task, build, describe, unknown, within
@@ -38,7 +36,10 @@ class _CellKeys:
 
 @attrs.frozen(kw_only=True, eq=False)
 class Cell:
-    """One run. `coordinates` are its case and grid values; `key` changes with all that it uses."""
+    """One run. `coordinates` are its case and grid values; `key` changes with all that it uses.
+
+    `config` is every setting. In it and in messages, paths are given from the `roots`.
+    """
 
     coordinates: dict[str, Any]
     task: Task
@@ -46,19 +47,12 @@ class Cell:
     seed: int
     figures: tuple[str, ...]
     key: str
+    config: dict[str, Any]
+    roots: tuple[Path, ...]
 
     @property
     def label(self) -> str:
         return label_of(self.coordinates) or "the only cell"
-
-    def resolved(self) -> dict[str, Any]:
-        settings = describe(self.task)
-        return {
-            "task": settings.pop("name"),
-            "seed": self.seed,
-            "data": describe(self.trial),
-            **settings,
-        }
 
 
 def text_of(value: Any) -> str:
@@ -106,10 +100,10 @@ def make_cell(
         _CellKeys, {key: table.pop(key) for key in setting_fields(_CellKeys) if key in table}
     )
     try:
-        protocol = TRIALS.get(name, MeasuringTrial)
+        protocol = TRIALS.get(name, Trial)
         trial = build(protocol, table.pop("data", {}), data_folder)
-        # A file's place counts as well as its bytes: it gives a picture its name and category.
-        files = [(path, stamp(path)) for path in trial.files()]
+        # A file's name and folder count as well as its bytes: they name an item and a category.
+        files = [(path.parts[-2:], stamp(path)) for path in trial.files()]
     except InputError as error:
         raise ConfigError(f"data: {error}") from None
     for figure in set(own.figures) - set(trial.FIGURES):
@@ -122,8 +116,19 @@ def make_cell(
     for path in _paths_in([task]):
         if not path.exists():
             raise ConfigError(f"{path} does not exist.")
-        files.append((path, stamp(path)))
-    key = digest(describe(task), describe(trial), describe(own), files, code, version("hdphmt"))
+        files.append(((path.name,), stamp(path)))
+    roots, settings = (data_folder, folder), describe(task)
+    del settings["name"]
+    config = {"task": name, "seed": own.seed, "data": describe(trial), **settings}
+    config = without_roots(config, roots)
+    key = digest(config, own.figures, files, code, version("hdphmt"))
     return Cell(
-        coordinates=coordinates, task=task, trial=trial, seed=own.seed, figures=own.figures, key=key
+        coordinates=coordinates,
+        task=task,
+        trial=trial,
+        seed=own.seed,
+        figures=own.figures,
+        key=key,
+        config=config,
+        roots=roots,
     )

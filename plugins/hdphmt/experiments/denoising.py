@@ -11,7 +11,7 @@ import numpy as np
 from hdphmt._estimators.denoiser import Denoiser
 from hdphmt._io.images import list_images, read_grey, read_image
 from hdphmt._metrics import add_noise, psnr, ssim
-from hdphmt.experiments.trial import WHOLE, Outcome, Trial
+from hdphmt.experiments.trial import WHOLE, Outcome, Trial, means
 from hdphmt_core import Array, ConfigError, InputError, distribute, positive, unknown, within
 from hdphmt_plugins.restore.task import Denoise
 
@@ -23,7 +23,6 @@ MAX_PICTURES_DRAWN = 4
 class DenoisingTrial(Trial):
     """Pictures are those of `folder`, or without one those that PyWavelets bundles."""
 
-    METRICS: ClassVar[tuple[str, ...]] = ("psnr", "ssim", "input_psnr", "seconds")
     FIGURES: ClassVar[tuple[str, ...]] = ("pictures", "marginal-fits")
 
     sigma: float = attrs.field(validator=positive)
@@ -35,6 +34,9 @@ class DenoisingTrial(Trial):
     estimate_noise: bool = False
     train_folder: Path | None = None
     train_images: int | None = attrs.field(default=None, validator=within(1))
+
+    def metrics(self, task: Denoise) -> tuple[str, ...]:
+        return "psnr", "ssim", "input_psnr", "seconds"
 
     def files(self) -> list[Path]:
         return [path for path in self._sources().values() if path] + self._training_files()
@@ -57,11 +59,8 @@ class DenoisingTrial(Trial):
         jobs = [(name, path, figures if name in drawn else ()) for name, path in sources.items()]
         outcomes = list(distribute(partial(self._score, task.with_prior(), seed), jobs))
         metrics = {name: found for outcome in outcomes for name, found in outcome.metrics.items()}
-        whole = {
-            key: float(np.mean([row[key] for row in metrics.values()])) for key in self.METRICS
-        }
         made = {name: figure for outcome in outcomes for name, figure in outcome.figures.items()}
-        return Outcome(metrics={WHOLE: whole, **metrics}, figures=made)
+        return Outcome(metrics={WHOLE: means(metrics), **metrics}, figures=made)
 
     def _score(
         self, task: Denoise, seed: int, job: tuple[str, Path | None, tuple[str, ...]]

@@ -1,15 +1,17 @@
 """From a config file to the cells of an experiment. All is checked here, before any work."""
 
+import logging
 import math
-from collections.abc import Iterator, Mapping
+import os
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
 from pathlib import Path
 from typing import Any
 
 import attrs
 
-from hdphmt.experiments.ablation import refuse_idle_keys
-from hdphmt.experiments.cell import Cell, make_cell
+from hdphmt.experiments.cell import Cell, label_of, make_cell
+from hdphmt.experiments.provenance import without_roots
 from hdphmt_core import ConfigError, InputError, build, unknown
 from hdphmt_core.interfaces.part import setting_fields
 from hdphmt_core.runtime.config import override, read_toml
@@ -17,6 +19,8 @@ from hdphmt_core.runtime.plugin_files import load_plugin_file
 
 MAX_CELLS = 10_000
 CASE = "case"
+
+logger = logging.getLogger("hdphmt")
 
 
 @attrs.frozen(kw_only=True)
@@ -76,7 +80,7 @@ def plan(path: Path, data: Path | None, reduced: bool, settings: Mapping[str, An
             for coordinates, own in _combinations(table, layout)
         )
         _check_report(layout, cells)
-        refuse_idle_keys(cells)
+        _refuse_ignored_keys(cells)
     except InputError as error:
         raise ConfigError(f"{path}: {error}") from None
     title = (layout.title or path.stem) + (" (reduced)" if reduced else "")
@@ -121,15 +125,27 @@ def _combinations(
     count = max(len(cases), 1) * math.prod(map(len, layout.grid.values()))
     if count > MAX_CELLS:
         raise ConfigError(f"grid: {count:,} cells are over the limit of {MAX_CELLS:,}.")
+    axes = [
+        [(key, pair) for pair in zip(values, _shown(values), strict=True)]
+        for key, values in layout.grid.items()
+    ]
     for name, case in (cases or {"": {}}).items():
         own = override(table, _table(case, f"cases.{name}"))
-        for values in product(*layout.grid.values()):
-            point = dict(zip(layout.grid, values, strict=True))
-            yield ({CASE: name} if cases else {}) | point, override(own, point)
+        for pairs in product(*axes):
+            point, shown = ({key: pair[side] for key, pair in pairs} for side in (0, 1))
+            yield ({CASE: name} if cases else {}) | shown, override(own, point)
+
+
+def _shown(values: list[Any]) -> list[Any]:
+    """Of absolute paths, the results keep only as much as tells them apart."""
+    folders = [
+        Path(v).parent for v in values if isinstance(v, str | Path) and Path(v).is_absolute()
+    ]
+    return list(without_roots(values, [Path(os.path.commonpath(folders))] if folders else []))
 
 
 def _check_report(layout: _Layout, cells: tuple[Cell, ...]) -> None:
-    metrics = {metric for cell in cells for metric in (*cell.trial.METRICS, *cell.task.metrics)}
+    metrics = {metric for cell in cells for metric in cell.trial.metrics(cell.task)}
     axes = set(cells[0].coordinates) - {"seed"}
     for curve in layout.curves:
         if curve.y not in metrics:
@@ -145,3 +161,37 @@ def _check_report(layout: _Layout, cells: tuple[Cell, ...]) -> None:
             for figure in figures.values() if isinstance(figures, dict) else [figures]:
                 if isinstance(figure, bool) or not isinstance(figure, int | float):
                     raise ConfigError(f"published.{metric}: expected a number, not {figure!r}.")
+
+
+def _refuse_ignored_keys(cells: Sequence[Cell]) -> None:
+    """Refuse a key that every cell ignores. One that only some ignore may be a control."""
+    for key, sets in comparisons(cells):
+        reasons = [(alike[0], _why_ignored(key, alike)) for alike in sets]
+        if not (ignored := [(cell, reason) for cell, reason in reasons if reason]):
+            continue
+        cell, reason = ignored[0]
+        if len(ignored) == len(sets):
+            raise ConfigError(f"grid: {key} has no effect, so its cells would be alike: {reason}")
+        logger.warning("%s has no effect where %s: %s", key, _others(cell, key), reason)
+
+
+def comparisons(cells: Sequence[Cell]) -> Iterator[tuple[str, list[list[Cell]]]]:
+    """Each key that varies, with the sets of cells that differ in it alone."""
+    for key in cells[0].coordinates if cells else ():
+        by_others: dict[str, list[Cell]] = {}
+        for cell in cells:
+            by_others.setdefault(_others(cell, key), []).append(cell)
+        sets = [alike for alike in by_others.values() if len(alike) > 1]
+        if sets and key != "seed":
+            yield key, sets
+
+
+def _others(cell: Cell, key: str) -> str:
+    return label_of({name: value for name, value in cell.coordinates.items() if name != key})
+
+
+def _why_ignored(key: str, alike: Sequence[Cell]) -> str | None:
+    if len({cell.key for cell in alike}) == 1:
+        return "its values come to the same settings. A later key may replace it."
+    reasons = [cell.trial.ignored(cell.task, key) for cell in alike]
+    return reasons[0] if all(reasons) else None

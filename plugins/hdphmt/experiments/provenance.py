@@ -1,9 +1,12 @@
-"""Hashes of the data and the code that decide a result, by which stored results are named."""
+"""Where a result comes from: hashes of its data and code, and paths that tell of no machine."""
 
 import hashlib
 import inspect
 import json
 import marshal
+import os
+import re
+from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -57,3 +60,26 @@ def _code_of(kind: type) -> str:
         own = [item for name, item in vars(kind).items() if not name.startswith("__")]
         codes = [item.__code__.replace(co_filename="") for item in own if inspect.isfunction(item)]
         return marshal.dumps(codes, 2).hex()  # later formats depend on reference counts
+
+
+def without_roots(value: Any, roots: Sequence[Path]) -> Any:
+    """With each absolute path, at any depth, given from the first of `roots` that holds it.
+
+    Of a path under none of them, only the name is left.
+    """
+    if isinstance(value, dict):
+        return {key: without_roots(item, roots) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [without_roots(item, roots) for item in value]
+    if not isinstance(value, str | Path) or not (path := Path(value)).is_absolute():
+        return value
+    root = next(filter(path.is_relative_to, roots), path.parent)
+    return path.relative_to(root).as_posix()
+
+
+def without_folders(message: str, roots: Sequence[Path]) -> str:
+    """A message or a traceback, with the folders taken off its absolute paths."""
+    for root in (root for root in roots if root.name):
+        message = message.replace(f"{root}{os.sep}", "")
+    message = re.sub(r'(?<=File ")[^"\n]*[/\\]', "", message)
+    return re.sub(r"""(?<![^\s'"(])(?:[A-Z]:)?(?:[/\\][^/\\\s'"]+)+[/\\]""", "", message)

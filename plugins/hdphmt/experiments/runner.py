@@ -3,21 +3,34 @@
 import json
 import logging
 import os
-from collections.abc import Mapping
+import shutil
+import threading
+import traceback
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import BrokenExecutor, as_completed
+from contextlib import suppress
+from functools import partial
+from multiprocessing import Pipe
 from pathlib import Path
 from typing import Any
 
 from hdphmt._presets import as_settings
 from hdphmt.experiments.cell import Cell
-from hdphmt.experiments.labels import describe_point, slug
 from hdphmt.experiments.plan import plan
-from hdphmt.experiments.report import write_results
-from hdphmt.experiments.tables import Result, write_text
-from hdphmt.experiments.workers import Finished, run_cells
+from hdphmt.experiments.provenance import without_folders
+from hdphmt.experiments.report import FIGURE_FORMATS, versions, write_results
+from hdphmt.experiments.tables import Result, as_csv, describe_point, slug, trace_rows, write_text
+from hdphmt.experiments.trial import Outcome
+from hdphmt.plots.canvas import save_figure
 from hdphmt_core import InputError, progress
 from hdphmt_core.errors import Error
 from hdphmt_core.runtime.context import runtime
-from hdphmt_core.runtime.files import atomic_write
+from hdphmt_core.runtime.execution import current_runtime, for_worker, thread_count
+from hdphmt_core.runtime.plugin_files import plugin_files
+
+# A cell, with why it failed or else None.
+Finished = tuple[Cell, str | None]
 
 logger = logging.getLogger("hdphmt")
 
@@ -84,12 +97,12 @@ def run(
         _claim(folder)
         missing = [cell for cell in cells.values() if not _file(folder, cell).exists()]
         logger.info("%d of %d cells to run.", len(missing), len(cells))
-        for finished in progress(run_cells(missing, folder, workers), "Cells", len(missing)):
-            if finished.failure is None:
-                _store(folder, cells[finished.key], finished)
+        for cell, failure in progress(_run_cells(missing, folder, workers), "Cells", len(missing)):
+            if failure is None:
+                shutil.rmtree(_checkpoints(folder, cell), ignore_errors=True)
             else:
-                failures[finished.key] = finished.failure
-                logger.error("Failed: %s: %s", cells[finished.key].label, finished.failure)
+                failures[cell.key] = failure
+                logger.error("Failed: %s: %s", cell.label, failure)
     results = [_read(folder, cell) for cell in experiment.cells if cell.key not in failures]
     rows = write_results(folder, experiment, results, failures)
     if failures:
@@ -101,16 +114,19 @@ def run(
 
 
 def _claim(folder: Path) -> None:
+    """Take an empty folder or an earlier result, which its list of versions marks as one."""
+    marker, is_result = folder / "versions.json", False
+    with suppress(OSError, ValueError, TypeError):
+        is_result = {"python", "numba", "hdphmt"} <= set(json.loads(marker.read_bytes()))
     try:
-        visible = folder.is_dir() and any(
-            not file.name.startswith(".") for file in folder.iterdir()
-        )
-        if visible and not (folder / "cells").is_dir():
+        folder.mkdir(parents=True, exist_ok=True)
+        if not is_result and any(not file.name.startswith(".") for file in folder.iterdir()):
             raise InputError(
                 f"{folder} holds other files. Give a new folder, or an earlier result."
             )
-        for name in ("cells", "cache", "figures"):
-            (folder / name).mkdir(parents=True, exist_ok=True)
+        write_text(marker, json.dumps(versions(), indent=1))
+        for name in ("cells", "cache", "figures", "models"):
+            (folder / name).mkdir(exist_ok=True)
     except OSError as error:
         raise InputError(f"cannot write results to {folder}: {error.strerror}.") from error
 
@@ -119,26 +135,108 @@ def _file(folder: Path, cell: Cell) -> Path:
     return folder / "cells" / f"{cell.key}.json"
 
 
-def _store(folder: Path, cell: Cell, finished: Finished) -> None:
+def _checkpoints(folder: Path, cell: Cell) -> Path:
+    return folder / "cache" / f"checkpoints-{cell.key}"
+
+
+def _run_cells(cells: Sequence[Cell], folder: Path, workers: int) -> Iterator[Finished]:
+    """Yield each cell as it finishes, in any order. One that fails stops no other."""
+    job, cluster = partial(_run_cell, folder.absolute()), current_runtime().cluster
+    # With fewer cells than workers it is each cell's pictures, categories and sweeps that spread.
+    if cluster and len(cells) >= cluster.size:
+        import distributed
+
+        futures = dict(zip(cluster.submit(for_worker(job), cells), cells, strict=True))
+        for future in distributed.as_completed(list(futures), loop=cluster.client.loop):
+            try:
+                yield futures[future], future.result()
+            except Exception as error:  # every worker that tried it died, or cannot unpickle it
+                yield futures[future], f"{type(error).__name__}: {error}"
+    elif workers > 1 and not cluster:
+        yield from _in_processes(for_worker(job, max(1, thread_count() // workers)), cells, workers)
+    else:
+        yield from zip(cells, map(job, cells), strict=True)
+
+
+def _in_processes(
+    job: Callable[[Cell], str | None], cells: Sequence[Cell], workers: int, retry: bool = True
+) -> Iterator[Finished]:
+    from joblib.externals.loky import ProcessPoolExecutor
+
+    theirs, ours = Pipe(duplex=False)
+    pool, lost = ProcessPoolExecutor(workers, initializer=_end_with, initargs=(theirs,)), []
+    try:
+        futures = {pool.submit(_with_plugins, plugin_files(), job, cell): cell for cell in cells}
+        for future in as_completed(futures):
+            try:
+                yield futures[future], future.result()
+            except BrokenExecutor:
+                lost.append(futures[future])
+    finally:
+        pool.shutdown(kill_workers=True)
+        ours.close()
+    # A death takes the whole pool with it. One cell at a time shows whether one was to blame.
+    for cell in lost:
+        crashed = [(cell, "its worker process crashed or was killed.")]
+        yield from _in_processes(job, [cell], 1, retry=False) if retry else crashed
+
+
+def _end_with(parent: Any) -> None:
+    """In a worker: exit when the parent's end of a pipe closes, as it does if that is killed."""
+
+    def watch() -> None:
+        with suppress(EOFError, OSError):
+            parent.recv()
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def _with_plugins(_files: object, job: Callable[[Cell], str | None], cell: Cell) -> str | None:
+    """The files come first, so that they are unpickled, and thereby run, before the cell."""
+    return job(cell)
+
+
+def _run_cell(folder: Path, cell: Cell) -> str | None:
+    """Run it and store it, or say why that failed."""
+    try:
+        with (
+            runtime(checkpoints=_checkpoints(folder, cell), progress=False),
+            warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught,
+        ):
+            outcome = cell.trial.run(cell.task, cell.seed, cell.figures, folder / "cache")
+        said = dict.fromkeys(without_folders(str(one.message), cell.roots) for one in caught)
+        _store(folder, cell, outcome, list(said))
+    except Error as error:
+        return str(error)
+    except Exception:  # a plugin's own fault, whose author needs to see where
+        return traceback.format_exc()
+    return None
+
+
+def _store(folder: Path, cell: Cell, outcome: Outcome, said: list[str]) -> None:
     """The record goes last: a cell is done exactly when it exists."""
     # The key and the number keep apart what would otherwise have one name.
-    place = describe_point(cell.coordinates)
-    stems = {
-        title: f"figures/{slug(title, place)}-{cell.key[:8]}-{number}"
-        for number, title in enumerate(finished.figures)
-    }
-    for title, formats in finished.figures.items():
-        for suffix, content in formats.items():
-            with atomic_write(folder / f"{stems[title]}.{suffix}") as temporary:
-                temporary.write_bytes(content)
-    record = {"metrics": finished.metrics, "confusion": finished.confusion, "figures": stems}
-    write_text(_file(folder, cell), json.dumps({**record, "config": cell.resolved()}, indent=1))
+    place, stems = describe_point(cell.coordinates), {}
+    for number, (title, figure) in enumerate(outcome.figures.items()):
+        stems[title] = f"figures/{slug(title, place)}-{cell.key[:8]}-{number}"
+        for suffix in FIGURE_FORMATS:
+            save_figure(figure, folder / f"{stems[title]}.{suffix}")
+    if outcome.save:
+        outcome.save(folder / "models" / f"{cell.key}.npz")
+    if rows := trace_rows(outcome.traces):
+        write_text(folder / "models" / f"{cell.key}-trace.csv", as_csv(rows))
+    record = {"metrics": outcome.metrics, "confusion": outcome.confusion, "figures": stems}
+    text = json.dumps({**record, "warnings": said, "config": cell.config}, indent=1)
+    write_text(_file(folder, cell), text)
 
 
 def _read(folder: Path, cell: Cell) -> Result:
     file = _file(folder, cell)
     try:
         record = json.loads(file.read_bytes())
-        return Result(cell, record["metrics"], record["confusion"], record["figures"])
-    except (ValueError, KeyError, TypeError) as error:
+        return Result(
+            cell, *map(record.__getitem__, ("metrics", "confusion", "figures", "warnings"))
+        )
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise InputError(f"{file} is damaged. Delete it, and run again.") from error

@@ -10,7 +10,6 @@ import hdphmt
 from hdphmt._scenes import read_picture
 from hdphmt_core import (
     ConfigError,
-    FeatureTransform,
     InvertibleTransform,
     Rng,
     WordTransform,
@@ -18,7 +17,7 @@ from hdphmt_core import (
     split_levels,
 )
 from hdphmt_plugins.categorize.image_model import ModelImages
-from hdphmt_plugins.features.pictures import grey, view
+from hdphmt_plugins.categorize.trees import PictureTask, grey, last_means
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -26,14 +25,13 @@ if TYPE_CHECKING:
 HISTOGRAM_PICTURES = 10
 
 
-def check(features: FeatureTransform, figures: Sequence[str]) -> None:
+def check(task: PictureTask, figures: Sequence[str]) -> None:
+    if figures and task.ndim != 2:
+        raise ConfigError("figures: these are drawn of pictures, not of signals or volumes.")
     if "sampled-scenes" in figures:
-        require(features, InvertibleTransform, "the figure 'sampled-scenes'")
-    if (
-        "pairwise-histograms" in figures
-        and isinstance(features, WordTransform)
-        and features.n_words
-    ):
+        require(task.features, InvertibleTransform, "the figure 'sampled-scenes'")
+    has_words = isinstance(task.features, WordTransform) and task.features.n_words
+    if "pairwise-histograms" in figures and has_words:
         raise ConfigError("the figure 'pairwise-histograms' needs coefficients, not words.")
 
 
@@ -47,7 +45,7 @@ def _pairwise_histograms(model: ModelImages, paths: Sequence[Path], rng: Rng) ->
 def _state_maps(model: ModelImages, paths: Sequence[Path], rng: Rng) -> "Figure":
     picture = read_picture(paths[0])
     levels = model.levels(picture)
-    states, parameters = model.states(levels), model.draw.parameters
+    states, parameters = model.states(levels), last_means(model.tree).parameters
     if "covariance" in parameters:
         states = np.linalg.slogdet(parameters["covariance"])[1].argsort().argsort()[states]
     figure: Figure = hdphmt.plots.state_maps(grey(picture), split_levels(states, levels))
@@ -55,8 +53,9 @@ def _state_maps(model: ModelImages, paths: Sequence[Path], rng: Rng) -> "Figure"
 
 
 def _sampled_scenes(model: ModelImages, paths: Sequence[Path], rng: Rng) -> "Figure":
-    picture = view(model.tree.features, read_picture(paths[0]))
-    levels, low_pass = model.levels(picture), model.low_pass(picture)
+    given = read_picture(paths[0])
+    picture, levels = model.view(model.tree.features, given), model.levels(given)
+    low_pass = model.low_pass(picture)
     details = model.invert(model.simulate(levels, rng, model.states(levels)), picture.shape)
     shown = {
         "Picture": picture,

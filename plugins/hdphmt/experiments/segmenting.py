@@ -30,12 +30,6 @@ class SegmentingTrial(Trial):
     """The keys of `hdphmt segment`. `truth` is a column of known states, `held_out` a share of the
     sequences or trees, and without `links` every row stands alone."""
 
-    METRICS: ClassVar[tuple[str, ...]] = (
-        "n_states",
-        "held_out_log_likelihood",
-        "adjusted_rand_index",
-        "seconds",
-    )
     FIGURES: ClassVar[tuple[str, ...]] = ("states",)
 
     table: Path
@@ -46,6 +40,9 @@ class SegmentingTrial(Trial):
     truth: str | None = None
     held_out: float = attrs.field(default=0.0, validator=within(0, 0.9))
     links: bool = True
+
+    def metrics(self, task: Segment) -> tuple[str, ...]:
+        return "n_states", "held_out_log_likelihood", "adjusted_rand_index", "seconds"
 
     def files(self) -> list[Path]:
         forest = self._read()[0].forest

@@ -8,6 +8,7 @@ import numpy as np
 import pywt
 
 from hdphmt._presets import load_task
+from hdphmt._scenes import Pictures
 from hdphmt.testing.tools import (
     expect,
     expect_close,
@@ -24,8 +25,10 @@ from hdphmt_core import (
     FeatureTransform,
     Head,
     InvertibleTransform,
+    Topology,
     WordTransform,
 )
+from hdphmt_plugins.features.invertible import mirrored_out
 
 # A head is tried on the model of each of these presets.
 CATEGORIZER_PRESETS = ("sift-hmt", "default")
@@ -43,27 +46,51 @@ def photograph(side: int) -> Array:
     return picture
 
 
-def training_pictures(features: FeatureTransform) -> list[Array]:
+def example(ndim: int) -> Array:
+    """A signal, a picture or a volume, from 0 to 255."""
     picture = photograph(128)
+    if ndim == 3:  # a slow pan
+        return np.array([picture[32:64, at : at + 32] for at in range(32, 64)])
+    return picture if ndim == 2 else picture[::4].ravel()
+
+
+def training_pictures(features: FeatureTransform, ndim: int | None = None) -> list[Array]:
+    """By default, pictures if it takes them."""
+    picture = example(ndim or usual_ndim(features))
     if features.sees_colour:
-        picture = np.dstack([picture, picture.T, picture[::-1]])
-    return [picture, picture.swapaxes(0, 1)]
+        picture = np.stack([picture, np.flip(picture), picture[::-1]], axis=-1)
+    return [picture, picture[::-1].copy()]
+
+
+def usual_ndim(part: FeatureTransform | Topology) -> int:
+    return 2 if 2 in (ndims := part.ndims()) else ndims[0]
 
 
 def check_features(unfitted: FeatureTransform) -> Iterator[str]:
-    picture, _ = seen = training_pictures(unfitted)
+    ndims = unfitted.ndims()
+    expect(ndims and set(ndims) <= {1, 2, 3}, "ndims", "must give some of 1, 2 and 3.")
+    in_order = sorted(ndims, key=lambda ndim: ndim != 2)
+    yield from dict.fromkeys(name for ndim in in_order for name in _check_features(unfitted, ndim))
+
+
+def _check_features(unfitted: FeatureTransform, ndim: int) -> Iterator[str]:
+    picture, _ = seen = training_pictures(unfitted, ndim)
     features = unfitted.fit(seen, seeded())
     expect(isinstance(features, type(unfitted)), "fit", "must return a copy of the transform.")
     if isinstance(features, InvertibleTransform):
-        side = -(-max(128, features.smallest_side) // features.period) * features.period
-        picture = np.pad(picture, (0, side - 128), "wrap")
+        picture = mirrored_out(picture, features)
     levels = expect_repeatable("forward", lambda: features.forward(picture))
     again = unfitted.fit(seen, seeded()).forward(picture)
     expect_close(again, levels, "fit", "changes between calls; take randomness only from `rng`")
     expect(isinstance(levels, list) and levels, "forward", "must give a list of levels.")
+    wanted = ["(n, D)", "(h, w, D)", "(d, h, w, D)"][ndim - 1]
     for level in levels:
-        expect(np.ndim(level) == 3, "forward", f"gave a level of {np.shape(level)}, not (h, w, D).")
-        expect_shape(level, (*level.shape[:2], levels[0].shape[2]), "forward")
+        expect(
+            np.ndim(level) == ndim + 1,
+            "forward",
+            f"gave a level of {np.shape(level)}, not {wanted}.",
+        )
+        expect_shape(level, (*level.shape[:-1], levels[0].shape[-1]), "forward")
         expect(np.isfinite(level).all(), "forward", "gave infinity.")
     sizes = [level.size for level in levels]
     expect(sizes == sorted(sizes), "forward", "must give the coarsest level first.")
@@ -78,37 +105,40 @@ def check_features(unfitted: FeatureTransform) -> Iterator[str]:
     yield "saves and loads"
     if isinstance(features, WordTransform) and features.n_words:
         words = all(np.isin(level, np.arange(features.n_words)).all() for level in levels)
-        expect(words and levels[0].shape[2] == 1, "forward", "must give one word below `n_words`.")
+        expect(words and levels[0].shape[-1] == 1, "forward", "must give one word below `n_words`.")
         yield "words are in the vocabulary"
     if isinstance(features, InvertibleTransform):
-        yield from _check_inverse(features, len(picture))
+        yield from _check_inverse(features, features.trial_shape(ndim))
 
 
-def _check_inverse(features: InvertibleTransform, side: int) -> Iterator[str]:
+def _check_inverse(features: InvertibleTransform, shape: tuple[int, ...]) -> Iterator[str]:
     # A pattern that repeats within the period, and has no mean, leaves no low-pass residual.
-    repeat = np.gcd(features.period, 4)
-    tile = seeded().standard_normal((repeat, repeat))
-    pattern = np.tile(tile - tile.mean(), (side // repeat, 2 * side // repeat))
+    repeat, ndim, side = np.gcd(features.period, 4), len(shape), shape[-1]
+    tile = seeded().standard_normal((repeat,) * ndim)
+    pattern = np.tile(tile - tile.mean(), np.array([*shape[:-1], 2 * side]) // repeat)
     restored = features.inverse(features.forward(pattern))
     expect_close(restored, pattern, "inverse", "does not undo `forward`", 2e-3)
-    noises = seeded().standard_normal((8, side, side))
+    noises = seeded().standard_normal((8, *shape))
     pyramids = [features.forward(noise) for noise in noises]
-    lost = np.mean((features.inverse(pyramids[0]) - noises[0]) ** 2)
-    expect(lost < 2 / features.period**2, "inverse", "loses more than a low-pass residual.")
+    lost = np.mean((np.array(list(map(features.inverse, pyramids))) - noises) ** 2)
+    # A residual of few values may hold several times its expected share.
+    allowed = 2 / features.period**ndim + 10 / noises.size
+    expect(lost < allowed, "inverse", "loses more than a low-pass residual.")
     doubled = features.forward(noises[0] - 2 * noises[1])
     wanted = [one - 2 * other for one, other in zip(*pyramids[:2], strict=True)]
     expect_close(doubled, wanted, "forward", "is not linear", 2e-3)
-    moved = features.forward(np.roll(noises[0], features.period, 1))[0]
-    step = moved.shape[1] * features.period // side
+    moved = features.forward(np.roll(noises[0], features.period, -1))[0]
+    step = moved.shape[-2] * features.period // side
     complaint = "is no shift that moves the coarsest level by whole nodes along the same axis"
-    inner = np.s_[:, 2 * step + 1 : -step - 1]  # the edges need not wrap around
+    inner = np.s_[..., 2 * step + 1 : -step - 1, :]  # the edges need not wrap around
     if step and moved[inner].size:
-        gap = np.abs(moved - np.roll(pyramids[0][0], step, 1))[inner]
+        gap = np.abs(moved - np.roll(pyramids[0][0], step, -2))[inner]
         expect(np.median(gap) < 0.2 * moved.std(), "period", f"{complaint}; see `forward` too.")
     yield "inverts"
-    _check_covariance(features, pyramids, np.ones((1, 1)), "white noise")
-    streaks = (noises + np.roll(noises, 1, 2)) / np.sqrt(2)
-    lags = np.outer([0, 1, 0], [0.5, 1, 0.5])
+    _check_covariance(features, pyramids, np.ones((1,) * ndim), "white noise")
+    streaks = (noises + np.roll(noises, 1, -1)) / np.sqrt(2)
+    lags = np.zeros((3,) * ndim)
+    lags[(1,) * (ndim - 1)] = 0.5, 1, 0.5
     _check_covariance(features, list(map(features.forward, streaks)), lags, "level streaks")
     yield "knows its noise"
 
@@ -116,7 +146,7 @@ def _check_inverse(features: InvertibleTransform, side: int) -> Iterator[str]:
 def _check_covariance(
     features: InvertibleTransform, pyramids: list[list[Array]], lags: Array, noise: str
 ) -> None:
-    covariances, dimension = features.noise_covariance(lags), pyramids[0][0].shape[2]
+    covariances, dimension = features.noise_covariance(lags), pyramids[0][0].shape[-1]
     expect_shape(covariances, (len(pyramids[0]), dimension, dimension), "noise_covariance")
     for covariance, levels in zip(covariances, zip(*pyramids, strict=True), strict=True):
         nodes = np.reshape(levels, (-1, dimension))
@@ -133,29 +163,26 @@ def check_head(head: Head) -> Iterator[str]:
     categories, rng = np.arange(36) % 3, seeded()
     down, across = np.indices((32, 32))
     waves = np.array([across, down, (down + across) / np.sqrt(2)])[categories]
-    pictures = list(100 * (np.sin(waves + rng.uniform(0, 7, (36, 1, 1))) + rng.random(waves.shape)))
+    pictures = Pictures(np.sin(waves + rng.uniform(0, 7, (36, 1, 1))) + rng.random(waves.shape))
+    seen, unseen = list(pictures)[:24], list(pictures)[24:]
 
     def trained(preset: str) -> Any:
-        return load_task("categorize", preset, settings).fit(
-            pictures[:24], categories[:24], seeded()
-        )
+        return load_task("categorize", preset, settings).fit(seen, categories[:24], seeded())
 
     task = first_suited(CATEGORIZER_PRESETS, trained)
-    scenes = task.scenes(pictures[24:])
-    probabilities = expect_repeatable("scorer", lambda: task.probabilities(scenes))
-    expect_shape(probabilities, (12, 3), "scorer")
-    again = first_suited(CATEGORIZER_PRESETS, trained).probabilities(scenes)
-    expect_close(
-        again, probabilities, "fit", "changes between calls; take randomness only from `rng`"
-    )
+    scenes = task.scenes(unseen)
+    scores = expect_repeatable("scorer", lambda: task.scores(scenes))
+    expect_shape(scores, (12, 3), "scorer")
+    again = first_suited(CATEGORIZER_PRESETS, trained).scores(scenes)
+    expect_close(again, scores, "fit", "changes between calls; take randomness only from `rng`")
     yield "shapes and seeds"
-    right = probabilities.argmax(axis=1) == categories[24:]
+    right = scores.argmax(axis=1) == categories[24:]
     expect(
         right.all(), "fit", "and `scorer` do not tell upright, level and slanting stripes apart."
     )
     yield "learns"
-    stored = reloaded(task, "fit").probabilities(scenes)
-    expect_close(stored, probabilities, "fit", "keeps something outside the fields")
+    stored = reloaded(task, "fit").scores(scenes)
+    expect_close(stored, scores, "fit", "keeps something outside the fields")
     yield "saves and loads"
 
 

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from hdphmt.testing import strategies
 from hdphmt.testing.learning import compare_propagator, emission_for
+from hdphmt.testing.pictures import training_pictures, usual_ndim
 from hdphmt.testing.tools import (
     expect,
     expect_close,
@@ -36,6 +37,7 @@ from hdphmt_core import (
     Topology,
 )
 from hdphmt_core.runtime.context import runtime
+from hdphmt_plugins.features.invertible import mirrored_out
 
 Property = Callable[[Any, Any, st.DataObject], None]
 
@@ -101,19 +103,22 @@ def statistics_add_up(emission: ConjugateEmission, example: Array, data: st.Data
 
 
 def levels_equal_reference(features: FeatureTransform, _: None, data: st.DataObject) -> None:
-    picture = data.draw(strategies.pictures(colour=features.sees_colour), "picture")
+    ndim = data.draw(st.sampled_from(features.ndims()), "axes")
+    if ndim != usual_ndim(features):  # it was fitted to others
+        features = features.fit(training_pictures(features, ndim), seeded())
+    sides = {1: (256, 1024), 2: (16, 64), 3: (16, 24)}[ndim]
+    picture = data.draw(strategies.pictures(*sides, features.sees_colour, ndim), "picture")
     if isinstance(features, InvertibleTransform):
-        period, least = features.period, features.smallest_side
-        widths = [(0, max(-side % period, least - side)) for side in picture.shape]
-        picture = np.pad(picture, widths, "symmetric")
+        picture = mirrored_out(picture, features)
     for level in features.forward(picture):
         expect(np.isfinite(level).all(), "forward", "gave NaN or infinity.")
     expect_reference("forward", lambda: features.forward(picture))
 
 
 def any_pyramid_gives_a_forest(topology: Topology, _: None, data: st.DataObject) -> None:
-    height, width, depth = data.draw(st.tuples(*[st.integers(1, 4)] * 3), "height, width, levels")
-    shapes = tuple((height << level, width << level) for level in range(depth))
+    ndim, sizes = data.draw(st.sampled_from(topology.ndims()), "axes"), st.integers(1, 4)
+    sides, depth = data.draw(st.tuples(*[sizes] * ndim), "sides"), data.draw(sizes, "levels")
+    shapes = tuple(tuple(side << level for side in sides) for level in range(depth))
     forest = topology.build(shapes)
     expect(len(forest) == sum(map(np.prod, shapes)), "build", f"gave {len(forest)} nodes.")
     forest.ancestry()

@@ -214,7 +214,7 @@ def values(
 
 @st.composite
 def pictures(
-    draw: st.DrawFn, min_side: int = 16, max_side: int = 64, colour: bool = False
+    draw: st.DrawFn, min_side: int = 16, max_side: int = 64, colour: bool = False, ndim: int = 2
 ) -> Array:
     """Pictures from 0 to 255 of any shape: flat, or with edges, or noisy.
 
@@ -222,10 +222,12 @@ def pictures(
     ----------
     min_side, max_side : int
     colour : bool
+    ndim : int
+        1 for signals, and 3 for volumes.
 
     Returns
     -------
-    strategy of ndarray of shape (H, W), or (H, W, 3) in colour
+    strategy of ndarray of shape (*sides), or (*sides, 3) in colour
 
     Examples
     --------
@@ -233,8 +235,8 @@ def pictures(
     >>> find(pictures(), lambda _: True).shape
     (16, 16)
     """
-    height, width = (draw(st.integers(min_side, max_side)) for _ in range(2))
-    blocks = draw(arrays(np.uint8, (3, 3, 3) if colour else (3, 3)))
-    picture = blocks[np.arange(height) * 3 // height][:, np.arange(width) * 3 // width]
+    sides = [draw(st.integers(min_side, max_side)) for _ in range(ndim)]
+    blocks = draw(arrays(np.uint8, (3,) * (ndim + colour)))
+    picture = blocks[np.ix_(*(np.arange(side) * 3 // side for side in sides))]
     noise = draw(st.sampled_from([0, 1, 50])) * draw(generators()).standard_normal(picture.shape)
     return np.asarray(np.clip(picture + noise, 0, 255))

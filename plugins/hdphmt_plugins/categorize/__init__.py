@@ -1,5 +1,1 @@
-"""Scene categorization."""
-
-from hdphmt_plugins.categorize.task import Categorize
-
-__all__ = ["Categorize"]
+"""Trees learned from many pictures: the categorizer with its heads, and the image model."""

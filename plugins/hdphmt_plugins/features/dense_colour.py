@@ -6,7 +6,7 @@ import attrs
 import numpy as np
 
 from hdphmt_core import Array, ConfigError, FeatureTransform, within
-from hdphmt_plugins.features.scene_grid import fixed_noise, resize
+from hdphmt_plugins.features.pictures import fixed_noise, resize
 
 # Red against green, and yellow against blue. Grey is zero in both.
 OPPONENTS = np.array([[1, -1, 0], [1, 1, -2]]) / np.sqrt([[2], [6]])
@@ -36,6 +36,9 @@ class DenseColour(FeatureTransform):
                 f"for {self.levels} levels, grid must be a multiple of {2 ** (self.levels - 1)}, "
                 f"not {self.grid}."
             )
+
+    def ndims(self) -> tuple[int, ...]:
+        return (2,)
 
     def forward(self, image: Array) -> list[Array]:
         planes = np.tensordot(OPPONENTS, image, (1, 2)).astype(np.float32)

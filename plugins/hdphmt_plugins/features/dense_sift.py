@@ -7,8 +7,7 @@ import attrs
 import numpy as np
 
 from hdphmt_core import Array
-from hdphmt_plugins.features.descriptors import CELL, DescriptorPyramid
-from hdphmt_plugins.features.scene_grid import gather_patches, pool_cells
+from hdphmt_plugins.features.descriptors import CELL, DescriptorPyramid, gather_patches, pool_cells
 
 DIRECTIONS = 8
 CELLS_ACROSS = 4

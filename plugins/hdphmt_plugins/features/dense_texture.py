@@ -7,8 +7,8 @@ import attrs
 import numpy as np
 
 from hdphmt_core import Array
-from hdphmt_plugins.features.descriptors import CELL, DescriptorPyramid
-from hdphmt_plugins.features.scene_grid import gather_patches, pool_cells, resize
+from hdphmt_plugins.features.descriptors import CELL, DescriptorPyramid, gather_patches, pool_cells
+from hdphmt_plugins.features.pictures import resize
 
 CELLS_ACROSS = 3
 # Added before the logarithm: about the energy that rounding to 8 bits leaves in a flat region.

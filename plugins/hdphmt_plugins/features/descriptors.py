@@ -3,6 +3,7 @@
 import warnings
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import Self
 
 import attrs
@@ -18,8 +19,7 @@ from hdphmt_core import (
     fitted,
     within,
 )
-from hdphmt_plugins.features.pictures import PICTURES_PER_TASK
-from hdphmt_plugins.features.scene_grid import standard_picture
+from hdphmt_plugins.features.pictures import PICTURES_PER_TASK, standard_picture
 
 # The reduction is learned from this many descriptors, as in the ICCV paper...
 SAMPLED_DESCRIPTORS = 50_000
@@ -62,6 +62,9 @@ class DescriptorPyramid(WordTransform):
 
     def ignored_settings(self, use: str) -> dict[str, str]:
         return {"dimensions": "the nodes are words. Set words = 0."} if self.words else {}
+
+    def ndims(self) -> tuple[int, ...]:
+        return (2,)
 
     @property
     def n_words(self) -> int:
@@ -146,3 +149,33 @@ def _whitening(sample: Array, dimensions: int) -> tuple[Array, Array]:
     floor = VARIANCE_FLOOR * max(variances[-1], VARIANCE_FLOOR)
     weights = (axes / np.sqrt(np.maximum(variances, floor)))[:, ::-1][:, :dimensions]
     return np.ascontiguousarray(weights), -sample.mean(axis=0) @ weights
+
+
+@lru_cache(maxsize=64)
+def _cell_layout(side: int, grid: int, cell: float, across: int) -> tuple[Array, Array]:
+    """Triangular weights (cells, side) of the distinct cells along an axis, and which of their
+    squares make up each patch, (grid, grid, across ** 2)."""
+    patch_centres = (np.arange(grid) + 0.5) * side / grid
+    centres = patch_centres[:, None] + (np.arange(across) - (across - 1) / 2) * cell
+    distinct, which = np.unique(centres.round(6), return_inverse=True)
+    weights = np.maximum(0, 1 - abs(np.arange(side) + 0.5 - distinct[:, None]) / cell) / cell
+    which = which.reshape(grid, across)
+    members = which[:, None, :, None] * len(distinct) + which[None, :, None, :]
+    return weights.astype(np.float32), members.reshape(grid, grid, -1)
+
+
+def pool_cells(maps: Array, grid: int, cell: float, across: int) -> tuple[Array, Array]:
+    """Average `maps` (C, side, side) over cells `cell` px wide, for patches of `across` cells.
+
+    Returns the cells (M, C) and their `members` (grid, grid, across ** 2). Patches share cells, so
+    what is done to each cell is cheaper done before `gather_patches`.
+    """
+    weights, members = _cell_layout(maps.shape[1], grid, cell, across)
+    pooled = weights @ maps @ weights.T
+    return np.ascontiguousarray(pooled.reshape(len(maps), -1).T), members
+
+
+def gather_patches(cells: Array, members: Array) -> Array:
+    """Each patch's cells side by side, (grid, grid, across ** 2 * C)."""
+    patches: Array = cells.take(members, axis=0).reshape(*members.shape[:2], -1)
+    return patches

@@ -1,5 +1,6 @@
 """The bag of features that makes the HDP-BOW (journal Fig. 5)."""
 
+import math
 from functools import lru_cache
 from typing import ClassVar
 
@@ -13,11 +14,11 @@ class Bag(Topology):
 
     name: ClassVar[str] = "bag"
 
-    def build(self, shapes: tuple[tuple[int, int], ...]) -> Forest:
+    def build(self, shapes: tuple[tuple[int, ...], ...]) -> Forest:
         return _build(tuple(shapes))
 
 
 @lru_cache(maxsize=8)
-def _build(shapes: tuple[tuple[int, int], ...]) -> Forest:
-    level = np.repeat(np.arange(len(shapes)), [height * width for height, width in shapes])
+def _build(shapes: tuple[tuple[int, ...], ...]) -> Forest:
+    level = np.repeat(np.arange(len(shapes)), list(map(math.prod, shapes)))
     return Forest(np.full(len(level), -1), level)

@@ -1,5 +1,6 @@
-"""The papers' forest of quadtrees (journal Fig. 8)."""
+"""The papers' forest of quadtrees (journal Fig. 8): binary trees on signals, octrees on volumes."""
 
+import math
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import pairwise
@@ -8,42 +9,57 @@ from typing import ClassVar, Literal
 import attrs
 import numpy as np
 
-from hdphmt_core import Forest, InputError, Topology, within
+from hdphmt_core import Array, ConfigError, Forest, InputError, Topology, within
 
 
-def _hashable(grid: Sequence[int]) -> tuple[int, int]:
-    rows, columns = grid
-    return rows, columns
+def _cells(grid: Sequence[int]) -> tuple[int, ...]:
+    """A grid of one cell is no grid, and suits any number of axes."""
+    if len(grid) > 3:
+        raise ConfigError("root_grid takes a number for each axis: one, two or three.")
+    return () if set(grid) == {1} else tuple(grid)
 
 
 @attrs.frozen(kw_only=True)
 class Quadtree(Topology):
-    """Each node is the parent of the 2x2 nodes beneath it, or of one if the levels are equal.
+    """Each node is the parent of those beneath it: two along each axis, or one if levels are equal.
 
     `transitions` gives a matrix to each child's direction, to all children alike, or to each level
-    and direction. `root_grid` (rows, columns) gives each cell of the picture its own root row.
+    and direction. `root_grid` counts cells along each axis, and each cell has its own probabilities
+    for the states of its roots.
     """
 
     name: ClassVar[str] = "quadtree"
 
     transitions: Literal["direction", "tied", "level-direction"] = "direction"
-    root_grid: tuple[int, int] = attrs.field(
-        default=(1, 1),
-        converter=_hashable,
-        validator=attrs.validators.deep_iterable(within(1)),
+    root_grid: tuple[int, ...] = attrs.field(
+        default=(), converter=_cells, validator=attrs.validators.deep_iterable(within(1))
     )
 
-    def build(self, shapes: tuple[tuple[int, int], ...]) -> Forest:
+    def ndims(self) -> tuple[int, ...]:
+        return (len(self.root_grid),) if self.root_grid else (1, 2, 3)
+
+    def build(self, shapes: tuple[tuple[int, ...], ...]) -> Forest:
         return _build(self, tuple(shapes))
+
+
+def _places(shape: tuple[int, ...]) -> Array:
+    """Each node's position along each axis, (nodes, axes)."""
+    return np.indices(shape).reshape(len(shape), -1).T
+
+
+def _numbered(places: Array, shape: Sequence[int]) -> Array:
+    return np.asarray(np.ravel_multi_index(tuple(places.T), shape, mode="clip"))
 
 
 # Pictures of one size share a forest, and with it the sorting into batches.
 @lru_cache(maxsize=8)
-def _build(tree: Quadtree, shapes: tuple[tuple[int, int], ...]) -> Forest:
-    row, column = np.indices(shapes[0]).reshape(2, -1)
-    (height, width), (cell_rows, cell_columns) = shapes[0], tree.root_grid
-    parents = [np.full(row.size, -1)]
-    labels = [row * cell_rows // height * cell_columns + column * cell_columns // width]
+def _build(tree: Quadtree, shapes: tuple[tuple[int, ...], ...]) -> Forest:
+    ndim = len(shapes[0])
+    grid = tree.root_grid or (1,) * ndim
+    if len(grid) != ndim:
+        raise InputError(f"topology.root_grid needs an entry for each of the data's {ndim} axes.")
+    parents = [np.full(math.prod(shapes[0]), -1)]
+    labels = [_numbered(_places(shapes[0]) * grid // shapes[0], grid)]
     first_above = 0
     label_of: dict[object, int] = {}
     for level, (above, shape) in enumerate(pairwise(shapes)):
@@ -52,15 +68,12 @@ def _build(tree: Quadtree, shapes: tuple[tuple[int, int], ...]) -> Forest:
             raise InputError(
                 f"a quadtree's levels must double or keep their size, but {shape} follows {above}."
             )
-        row, column = np.indices(shape).reshape(2, -1)
-        parent_row = np.minimum(row // ratio, above[0] - 1)
-        parents.append(
-            first_above + parent_row * above[1] + np.minimum(column // ratio, above[1] - 1)
-        )
-        first_above += above[0] * above[1]
+        places = _places(shape)
+        parents.append(first_above + _numbered(places // ratio, above))
+        first_above += math.prod(above)
 
-        directed = ratio == 2 and tree.transitions != "tied"
+        turns = 1 if tree.transitions == "tied" else ratio
         family = ratio, level if tree.transitions == "level-direction" else 0
-        own = [label_of.setdefault((family, turn), len(label_of)) for turn in range(4**directed)]
-        labels.append(np.array(own)[(row % 2 * 2 + column % 2) * directed])
+        own = [label_of.setdefault((family, turn), len(label_of)) for turn in range(turns**ndim)]
+        labels.append(np.array(own)[_numbered(places % turns, (turns,) * ndim)])
     return Forest(np.concatenate(parents), np.concatenate(labels))

@@ -13,9 +13,8 @@ from hdphmt_core import (
     InvertibleTransform,
     NoisyEmission,
     Rng,
-    TreeModel,
+    Topology,
     propagator,
-    require,
     split_levels,
 )
 from hdphmt_plugins.restore.wavelet_tree.state_mixtures import StateMixtures
@@ -52,51 +51,49 @@ def clean_posterior(emission: Emission, draw: Draw, noise: Array, rng: Rng) -> P
     return posterior
 
 
-def remove_noise(
-    model: TreeModel,
-    posteriors: Sequence[Posterior],
-    levels: list[Array],
-    autocovariance: Array,
-) -> Array:
-    """The noise's posterior mean in pixels (eqs. 55 and 64), and the pixels' variance: (2, H, W).
+class NoisyTree:
+    """Some draws of a tree over one transform, ready to denoise any frame."""
 
-    Inverting the noise, not the signal, leaves the low-pass alone and shrinks the inverse's error.
-    """
-    features = require(model.features, InvertibleTransform, "denoising")
+    def __init__(
+        self,
+        features: InvertibleTransform,
+        topology: Topology,
+        posteriors: Sequence[Posterior],
+        autocovariance: Array,
+    ) -> None:
+        self._features, self._topology, self._posteriors = features, topology, posteriors
+        impulse = np.zeros((features.smallest_side,) * autocovariance.ndim)
+        impulse.flat[0] = 1
+        levels = features.forward(impulse)
+        alone = (features.inverse([level * (level is only) for level in levels]) for only in levels)
+        shares = np.maximum([band.flat[0] for band in alone], 0)
+        # A node's error is taken as white within its band, which holds this share of white noise.
+        white = np.trace(features.noise_covariance(np.ones((1,) * impulse.ndim)), 0, 1, 2)
+        self._weights = (shares / white).tolist()
+        self._low_pass_variance = max(1 - shares.sum(), 0) * max(autocovariance.sum(), 0)
 
-    def estimate(batch: Batch) -> Array:
-        means, variances = np.stack([posterior(batch) for posterior in posteriors], axis=1)
+    def estimate_noise(self, frame: Array) -> tuple[Array, Array]:
+        """The noise's posterior mean (eqs. 55 and 64) and variance, in pixels.
+
+        Inverting the noise, not the signal, leaves the low-pass alone.
+        """
+        levels = self._features.forward(frame)
+        nodes = Dataset([self._topology.observe(levels)]).per_node(self._estimate)
+        found = split_levels(nodes, levels)
+        variance = np.full((1,) * frame.ndim, self._low_pass_variance, np.float32)
+        for level, weight in zip(found, self._weights, strict=True):
+            variance = _enlarged(variance, level.shape[:-1]) + weight * level[..., -1]
+        noise = self._features.inverse([level[..., :-1] for level in found])
+        return noise, _enlarged(variance, frame.shape)
+
+    def _estimate(self, batch: Batch) -> Array:
+        """Each node's noise, and then its total variance: (n, D + 1)."""
+        means, variances = np.stack([posterior(batch) for posterior in self._posteriors], axis=1)
         variance = (variances.mean(axis=0) + means.var(axis=0)).sum(axis=1)
         return np.column_stack([batch.values - means.mean(axis=0), variance])
 
-    found = split_levels(Dataset([model.topology.observe(levels)]).per_node(estimate), levels)
-    removed = features.inverse([level[..., :-1] for level in found])
-    variances = [level[..., -1] for level in found]
-    return np.array([removed, _pixel_variance(features, variances, removed.shape, autocovariance)])
 
-
-def _pixel_variance(
-    features: InvertibleTransform,
-    variances: list[Array],
-    shape: tuple[int, ...],
-    autocovariance: Array,
-) -> Array:
-    """Spread each node's variance over its pixels, as if its error were white within its band."""
-    white, shares = _band_shares(features)
-    total = np.full(shape, max(1 - shares.sum(), 0) * max(autocovariance.sum(), 0))
-    for variance, unit, share in zip(variances, white, shares, strict=True):
-        block = np.ones((shape[0] // variance.shape[0], shape[1] // variance.shape[1]))
-        total += np.kron(variance * (share / unit), block)
-    return total
-
-
-def _band_shares(features: InvertibleTransform) -> tuple[Array, Array]:
-    """A node's total variance under unit white noise, and each level's share of that noise."""
-    impulse = np.zeros((features.smallest_side,) * 2)
-    impulse[0, 0] = 1
-    levels = features.forward(impulse)
-    shares = [
-        features.inverse([level * (level is only) for level in levels])[0, 0] for only in levels
-    ]
-    white = np.trace(features.noise_covariance(np.ones((1, 1))), axis1=1, axis2=2)
-    return white, np.maximum(shares, 0)
+def _enlarged(grid: Array, shape: tuple[int, ...]) -> Array:
+    for axis, side in enumerate(shape):
+        grid = grid.take(np.arange(side) * grid.shape[axis] // side, axis)
+    return grid

@@ -1,7 +1,9 @@
 """The paper's denoisers: empirical Bayes (Algorithm 4) or, with a prior, transfer (3)."""
 
-from collections.abc import Iterator, Sequence
-from functools import partial
+import copy
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import product
 from typing import ClassVar, Self
 
 import attrs
@@ -9,9 +11,12 @@ import numpy as np
 
 from hdphmt_core import (
     Array,
+    ConfigError,
     Dataset,
     Draw,
     Estimate,
+    Fit,
+    InputError,
     InvertibleTransform,
     NoisyEmission,
     NoisyPicture,
@@ -21,6 +26,7 @@ from hdphmt_core import (
     Sampler,
     Stage,
     TreeModel,
+    fitted,
     parallel_map,
     positive,
     progress,
@@ -28,23 +34,34 @@ from hdphmt_core import (
     run_chains,
     within,
 )
-from hdphmt_plugins.features.frame import Frame
-from hdphmt_plugins.restore.wavelet_tree.coefficients import clean_posterior, remove_noise
+from hdphmt_plugins.features.invertible import Frame, mirrored_out
+from hdphmt_plugins.restore.wavelet_tree.coefficients import NoisyTree, clean_posterior
 from hdphmt_plugins.restore.wavelet_tree.through_noise import ThroughNoise, sample_through_noise
 
-# R2, the low-discrepancy sequence of Roberts (2018), spreads the coarse phases of the shifts.
-_R2 = np.array([0.7548776662, 0.5698402910])
+# By number of axes, the low-discrepancy steps of Roberts (2018). They spread the coarse phases.
+COARSE_STEPS = {1: [0.6180340], 2: [0.7548777, 0.5698403], 3: [0.8191725, 0.6710436, 0.5497005]}
+# A thinner volume is denoised plane by plane, since its mirrored margin would repeat its noise.
+MIN_DEPTH = 8
+# More nodes than this tell the sampler nothing new.
+MAX_NODES = 1_000_000
+# The evidence is that of draws, and is uncertain by about this many nats.
+EVIDENCE_TEMPERATURE = 5.0
+# A candidate with less than this share of the best one's weight is not worth its time.
+LEAST_WEIGHT = 0.05
 
 
 @attrs.frozen(kw_only=True, eq=False)
 class PosteriorMean(Stage):
     """Samples the model on the noisy picture, and inverts its coefficients' posterior mean.
 
-    The result is averaged over `shifts` of the picture, of which `fitted_shifts` are sampled on.
-    The noise's deviation is taken as `noise_inflation` times its own. A prior's counts are scaled
-    down to at most `prior_share` of the picture's nodes. A prior is learned by the sampler
-    `training` (by default the model's) from `training_trees` trees of each clean picture.
-    An emission that is no `NoisyEmission` is seen through a mixture of Gaussians for each state.
+    The result is averaged over `shifts` of the picture, of which `fitted_shifts` are sampled on,
+    and over the transform's candidates by their evidence. The average errs less than each shift's
+    posterior says, which `variance_scale` allows for. The noise's deviation is taken as
+    `noise_inflation` times its own. The first `warm_up` sweeps see only `warm_up_nodes` nodes.
+
+    A prior's counts are scaled down to at most `prior_share` of the picture's nodes. A prior is
+    learned by the sampler `training` (by default the model's) from `training_trees` trees of each
+    clean picture. An emission that is no `NoisyEmission` is seen through mixtures of Gaussians.
     """
 
     name: ClassVar[str] = "posterior-mean"
@@ -52,12 +69,19 @@ class PosteriorMean(Stage):
     shifts: int = attrs.field(default=1, validator=within(1))
     fitted_shifts: int = attrs.field(default=1, validator=within(1))
     noise_inflation: float = attrs.field(default=1.0, validator=positive)
+    variance_scale: float = attrs.field(default=1.0, validator=positive)
+    warm_up: int = attrs.field(default=0, validator=within(0))
+    warm_up_nodes: int = attrs.field(default=100_000, validator=within(1))
     prior_share: float = attrs.field(default=0.1, validator=positive)
     training: Sampler | None = None
     training_trees: int = attrs.field(default=24, validator=within(1))
+    prior_ndim: int = fitted(2, stored_as="prior_axes")
+
+    def max_dimensions(self, model: TreeModel) -> int:
+        return max(2, *self._ndims(model))
 
     def check(self, model: TreeModel) -> None:
-        require(model.features, InvertibleTransform, f"the stage {self.name!r}")
+        self._ndims(model)
         if isinstance(model.emission, NoisyEmission):
             model.sampler.check(model.emission, noisy=True)
         else:
@@ -73,82 +97,159 @@ class PosteriorMean(Stage):
         return ignored
 
     def learn(self, model: TreeModel, clean: Sequence[Array], rng: Rng) -> tuple[Self, TreeModel]:
-        features = require(model.features, InvertibleTransform, self.name).fit(clean, rng)
+        ndim = self._ndim_for(model, max(image.shape for image in clean))
+        clean = [image[0] for image in clean] if ndim == 1 else clean
+        features = _invertible(model).fit(clean, rng)
 
         def some_trees(job: tuple[Array, Rng]) -> Observed:
             image, stream = job
-            levels = features.forward(Frame(image.shape, features, margin=0).pad(image))
+            levels = features.forward(mirrored_out(image, features))
             return model.topology.observe(levels).random_trees(self.training_trees, stream)
 
         jobs = zip(clean, rng.spawn(len(clean)), strict=True)
         data = Dataset(progress(parallel_map(some_trees, jobs), "Features", len(clean)))
         emission = model.emission.bind(data.some_values(rng))
         fit = run_chains(self.training or model.sampler, Problem(data, emission), rng)
-        return self, attrs.evolve(model, features=features, emission=emission, fit=fit)
+        learned = attrs.evolve(model, features=features, emission=emission, fit=fit)
+        return attrs.evolve(self, prior_ndim=ndim), learned
 
     def apply(
         self, model: TreeModel, picture: NoisyPicture, previous: Estimate | None, rng: Rng
     ) -> Estimate:
-        planes = [
-            self._denoise(model, plane, picture.autocovariance[channel, channel], rng)
-            for channel, plane in enumerate(picture.pixels)
-        ]
-        mean, variance = np.stack(planes, axis=1)
+        shape = picture.pixels.shape[1:]
+        ndim = self._ndim_for(model, shape)
+        mean, variance = picture.pixels.copy(), np.zeros_like(picture.pixels)
+        for channel, plane in np.ndindex(len(mean), math.prod(shape[:-ndim])):
+            lags = picture.autocovariance[channel, channel]
+            lags = {1: lags[len(lags) // 2], 2: lags, 3: lags[None]}[ndim]
+            place = channel, *np.unravel_index(plane, shape[:-ndim])
+            if lags.any():
+                mean[place], variance[place] = self._denoise(model, mean[place], lags, rng)
         return Estimate(mean, variance)
 
-    def _denoise(self, model: TreeModel, plane: Array, autocovariance: Array, rng: Rng) -> Array:
-        """The mean and the variance, (2, H, W)."""
-        if not autocovariance.any():
-            return np.array([plane, np.zeros_like(plane)])
-        features = require(model.features, InvertibleTransform, self.name)
+    def _ndims(self, model: TreeModel) -> list[int]:
+        """The numbers of axes that all the model's parts take. There is at least one."""
+        if model.fit is not None:
+            return [self.prior_ndim]
+        features, refusals = _invertible(model), {}
+        ndims = [ndim for ndim in features.ndims() if ndim in model.topology.ndims()]
+        for ndim in ndims:
+            width = features.noise_covariance(np.ones((1,) * ndim)).shape[-1]
+            try:
+                model.emission.bind(np.random.default_rng(0).standard_normal((4 * width, width)))
+            except InputError as error:
+                refusals[ndim] = f"the emission {model.emission.name!r}: {error}"
+        if len(refusals) == len(ndims):
+            cause = [*refusals.values(), f"the axes of the topology {model.topology.name!r}."][0]
+            raise ConfigError(f"the features {features.name!r} do not suit {cause}")
+        return [ndim for ndim in ndims if ndim not in refusals]
+
+    def _ndim_for(self, model: TreeModel, shape: tuple[int, ...]) -> int:
+        """How many of the last axes are denoised together."""
+        ndims = self._ndims(model)
+        is_thin = len(shape) == 3 and shape[0] < MIN_DEPTH
+        choices = [1, 2] if shape[-2] == 1 else [2, 3] if is_thin else [3, 2]
+        for ndim in choices:
+            if ndim in ndims and ndim <= len(shape):
+                return ndim
+        raise ConfigError(
+            f"the features {model.features.name!r}, with this topology and prior, take data of "
+            f"{' or '.join(map(str, ndims))} axes, not of the shape {shape}. The preset 'haar' "
+            "takes signals, pictures and volumes."
+        )
+
+    def _denoise(
+        self, model: TreeModel, noisy: Array, autocovariance: Array, rng: Rng
+    ) -> tuple[Array, Array]:
+        """The mean and the variance, averaged over the candidate transforms and the shifts."""
+        features = _invertible(model)
+        candidates = [features] if model.fit else features.candidates()
+        shifts = list(_shifts(self.shifts, features.period, noisy.ndim))
+
+        def fit(candidate: InvertibleTransform) -> tuple[NoisyTree, float]:
+            # All candidates get the same random numbers, and so are judged on the same trees.
+            own, stream = attrs.evolve(model, features=candidate), copy.deepcopy(rng)
+            frames = [
+                Frame(noisy.shape, candidate, shift) for shift in shifts[: self.fitted_shifts]
+            ]
+            return self._fit(own, (frame.pad(noisy) for frame in frames), autocovariance, stream)
+
+        trees, evidence = zip(*parallel_map(fit, candidates), strict=True)
+        weights = np.exp((np.array(evidence) - max(evidence)) / EVIDENCE_TEMPERATURE)
+        kept = np.flatnonzero(weights > LEAST_WEIGHT).tolist()
+        jobs = list(product(kept, shifts))
+
+        def restore(job: tuple[int, tuple[int, ...]]) -> list[Array]:
+            frame = Frame(noisy.shape, candidates[job[0]], job[1])
+            return [frame.crop(each) for each in trees[job[0]].estimate_noise(frame.pad(noisy))]
+
+        removed, variance = np.zeros((2, *noisy.shape), np.float32)
+        weights = (weights / weights[kept].sum() / len(shifts)).tolist()
+        results = progress(parallel_map(restore, jobs), "Averaging", len(jobs))
+        for (number, _), (noise, spread) in zip(jobs, results, strict=True):
+            removed += weights[number] * noise
+            variance += weights[number] * spread
+        return noisy - removed, self.variance_scale * variance
+
+    def _fit(
+        self, model: TreeModel, frames: Iterable[Array], autocovariance: Array, rng: Rng
+    ) -> tuple[NoisyTree, float]:
+        """The model's draws given the frames, and a frame's log-likelihood under them."""
+        features = _invertible(model)
         noise = features.noise_covariance(autocovariance * self.noise_inflation**2)
-        frames = [
-            Frame(plane.shape, features, shift) for shift in _shifts(self.shifts, features.period)
-        ]
-
-        def analyse(frame: Frame) -> list[Array]:
-            return features.forward(frame.pad(plane))
-
-        fitted = list(parallel_map(analyse, frames[: self.fitted_shifts]))
-        data = Dataset(map(model.topology.observe, fitted), noise)
+        observed = [model.topology.observe(each) for each in parallel_map(features.forward, frames)]
+        data = _thinned(observed, noise, MAX_NODES, rng)
         if model.fit is None:
             model = attrs.evolve(model, emission=model.emission.bind(data.some_values(rng)))
-        draws = list(self._sample(model, data, rng))
+        fits = list(self._sample(model, data, rng))
+        draws = [draw for fit in fits for draw in fit.draws]
         posteriors = [clean_posterior(model.emission, draw, noise, rng) for draw in draws]
-        del data
+        trace = fits[0].trace.get("log_likelihood", np.zeros((1, 1)))
+        tree = NoisyTree(features, model.topology, posteriors, autocovariance)
+        return tree, trace[:, trace.shape[1] // 2 :].mean() / len(observed)
 
-        def restore(number: int) -> Array:
-            levels = fitted[number] if number < len(fitted) else analyse(frames[number])
-            return frames[number].crop(remove_noise(model, posteriors, levels, autocovariance))
-
-        total = np.zeros((2, *plane.shape))
-        for result in progress(parallel_map(restore, range(self.shifts)), "Averaging", self.shifts):
-            total += result
-        removed, variance = total / self.shifts
-        return np.array([plane - removed, variance])
-
-    def _sample(self, model: TreeModel, data: Dataset, rng: Rng) -> Iterator[Draw]:
+    def _sample(self, model: TreeModel, data: Dataset, rng: Rng) -> Iterator[Fit]:
         if not isinstance(model.emission, NoisyEmission):
             # Without statistics that add, a prior cannot join the picture's, and stays as it is.
-            learn = partial(sample_through_noise, model.sampler, model.emission, data, rng)
-            yield from model.fit.draws if model.fit else learn()
+            yield model.fit or sample_through_noise(model.sampler, model.emission, data, rng)
             return
-        if model.fit is None:
-            yield from run_chains(model.sampler, Problem(data, model.emission), rng).draws
-            return
-        for start in model.fit.draws:
-            assert start.counts is not None
-            weight = min(1.0, self.prior_share * data.n_nodes / start.counts.occupancy.sum())
-            problem = Problem(data, model.emission, start.counts * weight)
-            yield from run_chains(model.sampler, problem, rng, start).draws
+        for prior in model.fit.draws if model.fit else [None]:
+            start, sampler = prior, model.sampler
+            early = min(self.warm_up, sampler.sweeps - sampler.draws)
+            if early > 0 and data.n_nodes > self.warm_up_nodes:
+                few = _thinned(data.observed, data.noise, self.warm_up_nodes, rng)
+                first = attrs.evolve(sampler, sweeps=early, burn_in=None, draws=1, n_chains=1)
+                (start,) = run_chains(first, self._problem(model, few, prior), rng, start).draws
+                burn_in = max(sampler.burn_in_sweeps - early, 0)
+                sampler = attrs.evolve(sampler, sweeps=sampler.sweeps - early, burn_in=burn_in)
+            yield run_chains(sampler, self._problem(model, data, prior), rng, start)
+
+    def _problem(self, model: TreeModel, data: Dataset, prior: Draw | None) -> Problem:
+        if prior is None:
+            return Problem(data, model.emission)
+        assert prior.counts is not None
+        weight = min(1.0, self.prior_share * data.n_nodes / prior.counts.occupancy.sum())
+        return Problem(data, model.emission, prior.counts * weight)
 
 
-def _shifts(count: int, period: int) -> Iterator[tuple[int, int]]:
-    """Shifts of which any first 4^j cover all phases of the finest j levels."""
-    fine = 2 ** int(np.ceil(np.log2(count) / 2))
+def _thinned(observed: Sequence[Observed], noise: Array | None, limit: int, rng: Rng) -> Dataset:
+    """Random whole trees, with about `limit` nodes at most."""
+    share = limit / sum(len(each.forest) for each in observed)
+    counts = (math.ceil(share * np.count_nonzero(each.forest.parent < 0)) for each in observed)
+    return Dataset([o.random_trees(n, rng) for o, n in zip(observed, counts, strict=True)], noise)
+
+
+def _invertible(model: TreeModel) -> InvertibleTransform:
+    return require(model.features, InvertibleTransform, "the stage 'posterior-mean'")
+
+
+def _shifts(count: int, period: int, ndim: int) -> Iterator[tuple[int, ...]]:
+    """Shifts of which any first 2^(j ndim) cover all phases of the finest j levels."""
+    n_fine = math.ceil(math.log2(count) / ndim)
     for number in range(count):
-        digits = [number >> 2 * place & 3 for place in range(fine.bit_length())]
-        down = sum((digit & 1) << place for place, digit in enumerate(digits))
-        across = sum(((digit ^ digit >> 1) & 1) << place for place, digit in enumerate(digits))
-        coarse = (number * _R2 % 1 * period).astype(int) // fine * fine
-        yield int(down + coarse[0]) % period, int(across + coarse[1]) % period
+        shift = (number * np.array(COARSE_STEPS[ndim]) % 1 * period).astype(int) >> n_fine << n_fine
+        for level in range(n_fine):
+            bits = number >> level * ndim >> np.arange(ndim) & 1
+            bits[1:] ^= bits[0]  # so that the first two differ along every axis
+            shift += bits << level
+        yield tuple((shift % period).tolist())

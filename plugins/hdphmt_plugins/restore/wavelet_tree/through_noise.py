@@ -11,8 +11,8 @@ import numpy as np
 from hdphmt_core import (
     Array,
     Dataset,
-    Draw,
     Emission,
+    Fit,
     Observed,
     Parameters,
     Problem,
@@ -98,13 +98,11 @@ class ThroughNoise(Emission):
         return StateMixtures.fit(self.clean, parameters, DRAWS_PER_COLUMN * len(self.noise[0]), rng)
 
 
-def sample_through_noise(
-    sampler: Sampler, emission: Emission, data: Dataset, rng: Rng
-) -> tuple[Draw, ...]:
+def sample_through_noise(sampler: Sampler, emission: Emission, data: Dataset, rng: Rng) -> Fit:
     """Draws of a bound emission that is no `NoisyEmission`, given noisy `data`."""
     assert data.noise is not None
     tagged = Dataset(
         Observed(o.forest, np.column_stack([o.values, o.group])) for o in data.observed
     )
     problem = Problem(tagged, ThroughNoise(clean=emission, noise=data.noise))
-    return run_chains(sampler, problem, rng).draws
+    return run_chains(sampler, problem, rng)

@@ -26,8 +26,8 @@ from hdphmt_core import (
     within,
     word_start,
 )
-from hdphmt_plugins.categorize.draws import smoothed
-from hdphmt_plugins.categorize.heads.calibration import confusion_counts, fit_sharpness
+from hdphmt_plugins.categorize.calibration import confusion_counts, fit_sharpness
+from hdphmt_plugins.categorize.trees import posterior_means
 from hdphmt_plugins.features.pictures import PICTURES_PER_TASK
 
 # At most this share of a category is held out.
@@ -57,10 +57,12 @@ class LikelihoodHead(Head):
     independent: bool = False
     smooth: bool = True
     held_out: int = attrs.field(default=120, validator=within(0))
-    models: tuple[tuple[Fit, ...], ...] = fitted(())  # by category, then by tree
-    sharpness: float = fitted()
-    power: float = fitted()
-    confusion: Array | None = fitted()  # of the held-out pictures
+    models: tuple[tuple[Fit, ...], ...] = fitted(
+        (), stored_as="models"
+    )  # by category, then by tree
+    sharpness: float = fitted(stored_as="sharpness")
+    power: float = fitted(stored_as="power")
+    confusion: Array | None = fitted(stored_as="confusion")  # of the held-out pictures
 
     def ignored_settings(self, use: str) -> dict[str, str]:
         reason = "each category's chain starts afresh. Set head.max_nodes."
@@ -90,7 +92,7 @@ class LikelihoodHead(Head):
         if not self.held_out:
             return attrs.evolve(self, models=final, sharpness=1.0, power=1.0)
         held_out = [index for parts in groups for index in parts[-1]]
-        measure = _shortfalls(trees, early)
+        measure = _gaps(trees, early)
         rows = distribute(lambda index: measure(scenes[index]), held_out, PICTURES_PER_TASK)
         gaps = np.array(list(progress(rows, "Calibrating", len(held_out))))
         fits = {power: fit_sharpness(-(gaps**power), categories[held_out]) for power in POWERS}
@@ -102,8 +104,15 @@ class LikelihoodHead(Head):
         )
 
     def scorer(self, trees: Sequence[TreeModel]) -> Callable[[Scene], Array]:
-        measure = _shortfalls(trees, self.models)
+        measure = _gaps(trees, self.models)
         return lambda scene: -self.sharpness * measure(scene) ** self.power
+
+    def trees_for(self, category: int, trees: Sequence[TreeModel]) -> Sequence[TreeModel]:
+        pairs = zip(trees, self.models[category], strict=True)
+        return [attrs.evolve(tree, fit=fit) for tree, fit in pairs]
+
+    def held_out_confusion(self) -> Array | None:
+        return self.confusion
 
     def _hold_out(self, members: list[int], n_categories: int) -> list[list[int]]:
         """The pictures to learn from first, then any held out. A lone picture serves as both."""
@@ -128,6 +137,8 @@ class LikelihoodHead(Head):
         start = word_start(tree, problem, rng) if self.independent else tree.fit.draws[-1]
         sampler = attrs.evolve(tree.sampler, sweeps=self.sweeps, burn_in=None)
         before = run_chains(sampler, problem, rng, start)
+        if len(parts) == 1:
+            return (self._for_scoring(before, tree),) * 2
         once = attrs.evolve(sampler, sweeps=1, n_chains=1, draws=1)
         whole = Problem(Dataset(parts), tree.emission)
         draws = [run_chains(once, whole, rng, draw).draws[-1] for draw in before.draws]
@@ -135,13 +146,13 @@ class LikelihoodHead(Head):
         return self._for_scoring(before, tree), self._for_scoring(after, tree)
 
     def _for_scoring(self, fit: Fit, tree: TreeModel) -> Fit:
-        draws = (smoothed(draw, tree.emission) if self.smooth else draw for draw in fit.draws)
+        draws = (
+            posterior_means(draw, tree.emission) if self.smooth else draw for draw in fit.draws
+        )
         return Fit(tuple(attrs.evolve(draw, counts=None) for draw in draws), fit.trace)
 
 
-def _shortfalls(
-    trees: Sequence[TreeModel], models: Sequence[Sequence[Fit]]
-) -> Callable[[Scene], Array]:
+def _gaps(trees: Sequence[TreeModel], models: Sequence[Sequence[Fit]]) -> Callable[[Scene], Array]:
     """A function from a scene to how far each category's log-likelihood is below the best, (C,)."""
     prepared = [
         [[Inference(tree.emission, draw) for draw in model[number].draws] for model in models]
