@@ -1,12 +1,8 @@
 site_name: hdphmt
-strict: true
 use_directory_urls: false
 theme:
-  name: material
   font: false
   features: [content.code.copy, navigation.sections]
-validation: { omitted_files: warn, anchors: warn, unrecognized_links: warn }
-hooks: [examples/site_hooks.py]
 markdown_extensions: [mkdocs-click, pymdownx.highlight, pymdownx.superfences, tables, { toc: { permalink: true, toc_depth: 3 } }]
 plugins:
   - search

@@ -2,7 +2,7 @@
 
 A page's `python` blocks run as one program. Its `sh` blocks run if they start with `hdphmt`,
 `pytest -q` or `python make_`, and need no DATA. Its `toml` blocks that name a task must compose
-one. A block marked `file=NAME` is saved under that name first.
+one. A block marked `title="NAME"` is saved under that name first.
 """
 
 import argparse
@@ -32,7 +32,7 @@ def run_page(page: Path, folder: Path) -> None:
         if "task" in table:
             build_task(expand({key: table[key] for key in table.keys() - {"data", "grid"}}, folder))
     write_samples(folder)
-    saved = re.findall(r"^```\w+ file=(\S+)\n(.*?)^```", page.read_text("utf-8"), re.M | re.S)
+    saved = re.findall(r'^```\w+ title="(\S+)"\n(.*?)^```', page.read_text("utf-8"), re.M | re.S)
     for name, content in saved:
         (folder / name).write_text(content, "utf-8")
     shutil.copytree(ROOT / "experiments", folder / "experiments")

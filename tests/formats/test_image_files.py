@@ -10,6 +10,7 @@ import tifffile
 from PIL import Image, ImageCms, ImageOps
 
 import hdphmt
+from hdphmt._io.files import Reading
 from hdphmt._io.images import list_images, open_image, read_grey, read_image
 from hdphmt._io.results import write_series
 from picture_files import write_image
@@ -24,7 +25,7 @@ def values(shape, dtype=np.uint8):
 
 def copied(source, name, channel_axis=None):
     target = source.with_name(name)
-    with open_image(source, channel_axis) as found:
+    with open_image(source, Reading(channel_axis)) as found:
         write_series(target, [one.series for one in found], name=target)
     return target
 

@@ -18,6 +18,7 @@ from numpy.typing import ArrayLike
 from hdphmt_core import Array, InputError
 from hdphmt_plugins.formats.axes import axis_letters
 from hdphmt_plugins.formats.lazy import Key, Lazy, PlaneReader, view
+from hdphmt_plugins.formats.metadata import MICROMETRES_PER_INCH, PIXEL_SIZE
 from hdphmt_plugins.restore.driver import Restoration
 from hdphmt_plugins.restore.stack import MAX_CHANNELS, Stack
 
@@ -27,6 +28,7 @@ _MIN_SIDE = 8
 _SHARED = ("", "S", "CS", "TZQI", "TZQIS", "TS", "ZS", "TQCS", "TZQIC", "TZQICS")
 # These would have a `DataArray` rounded to the input's type when it is saved.
 _PACKING = ("dtype", "scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned")
+_PRINTED_DPI = (72, 96, 150, 300, 600)  # what programs write when they know no pixel size
 SECTION_SIDE, SECTION_MARGIN = 2048, 64  # twice a tile's margin, since sections join unfaded
 
 
@@ -114,7 +116,20 @@ class NamedArray:
             axes=letters.replace("Y", "Q").replace("X", "Q") + "Q" * self.in_sections,
             mask=self._beside(sum(masks[1:], masks[0])) if masks else None,
             is_complex=self.is_complex,
+            metadata=self._optics() if self.series else {},
         )
+
+    def _optics(self) -> dict[str, Any]:
+        """The file's metadata, with its pixel sizes by the stack's letters."""
+        sizes = self.series.metadata.get(PIXEL_SIZE, {})
+        is_printed = round(MICROMETRES_PER_INCH / sizes.get("X", 1), 1) in _PRINTED_DPI
+        letters = {
+            self.axes[at]: one
+            for at, one in zip(self.order[-2:], "YX", strict=True)
+            if at is not None
+        }
+        sizes = {letters.get(one, one if one == "T" else "Z"): n for one, n in sizes.items()}
+        return {**self.series.metadata, PIXEL_SIZE: {} if is_printed else sizes}
 
     def beside(self, values: Any) -> Callable[[int], Array]:
         """Plane number -> what broadcasts to the stack's plane, of a map that goes with it."""
@@ -145,6 +160,7 @@ class NamedArray:
                 [at for at, n in enumerate(shape) if n > 1 and self.axes[at] not in shared]
                 for shared in _SHARED
             ]
+            choices.append(choices[-len(_SHARED)][-len(long) :])  # as NumPy would broadcast it
         for kept in choices:
             has_plane = all(
                 shape[at] == 1 or at in kept for at in self.order[-2:] if at is not None

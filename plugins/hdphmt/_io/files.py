@@ -3,9 +3,10 @@
 import math
 import os
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from fnmatch import fnmatchcase
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ from hdphmt_core.errors import Error
 from hdphmt_core.runtime.registry import registry
 from hdphmt_plugins.formats import metadata as shared
 from hdphmt_plugins.formats.guards import check_size
-from hdphmt_plugins.formats.lazy import Computed, Key, Lazy
+from hdphmt_plugins.formats.lazy import Computed, Key, Lazy, View
 from hdphmt_plugins.formats.values import measurements
 from hdphmt_plugins.restore.stack import MAX_CHANNELS
 
@@ -26,6 +27,20 @@ from hdphmt_plugins.restore.stack import MAX_CHANNELS
 _MIN_PICTURE_SIDE = 16
 _MAX_LISTED = 12
 MAX_WHOLE_VALUES = 2**26  # a larger plane is restored in sections, if it can be read in parts
+
+
+@attrs.frozen
+class Reading:
+    """How files are read. `axes` overrules a file, and `channel_axis` serves one that names none.
+
+    `stack` is the letter of an axis that runs through the files.
+    """
+
+    channel_axis: int | None = None
+    axes: str | None = None
+    datasets: Sequence[str] = ()
+    stack: str | None = None
+    may_section: bool = False
 
 
 def formats() -> list[Format]:
@@ -137,21 +152,73 @@ def open_series(path: Path, datasets: Sequence[str] = ()) -> Iterator[list[Serie
 
 @contextmanager
 def open_image(
-    path: str | os.PathLike[str],
-    channel_axis: int | None = None,
-    axes: str | None = None,
-    datasets: Sequence[str] = (),
-    *,
-    may_section: bool = False,
+    path: str | os.PathLike[str], reading: Reading | None = None
 ) -> Iterator[list[NamedArray]]:
-    """`axes` overrules the file, and `channel_axis` applies only where the file names no axes."""
-    with open_series(Path(path), datasets) as found:
-        yield [named_series(Path(path), one, channel_axis, axes, may_section) for one in found]
+    reading = reading or Reading()
+    with open_series(Path(path), reading.datasets) as found:
+        yield [named_series(Path(path), one, reading) for one in found]
 
 
-def named_series(
-    path: Path, series: Series, channel_axis: int | None, axes: str | None, may_section: bool
-) -> NamedArray:
+class OpenFiles(ExitStack):
+    """The series of some files, by the file's number. One file is open at a time."""
+
+    def __init__(self, paths: Sequence[Path], reading: Reading) -> None:
+        super().__init__()
+        self.paths, self._reading, self.lock = paths, reading, threading.Lock()
+        self._open: dict[int, list[NamedArray]] = {}
+
+    def __getitem__(self, number: int) -> list[NamedArray]:
+        if number not in self._open:
+            self._open = {}
+            self.close()
+            self._open[number] = self.enter_context(open_image(self.paths[number], self._reading))
+        return self._open[number]
+
+    def stacked(self) -> list[NamedArray]:
+        """The one file's series; or if the files are a stack, each series through them all."""
+        if not (letter := self._reading.stack):
+            return self[0]
+        layouts, types, has_errors = [], [], True
+        for number, path in enumerate(self.paths):
+            layouts.append([(one.axes, one.array.shape, one.alpha) for one in self[number]])
+            types += [one.array.dtype for one in self[number]]
+            has_errors &= all(one.series.deviations is not None for one in self[number])
+            if layouts[-1] != layouts[0] or any(letter in axes for axes, *_ in layouts[0]):
+                shapes = ", ".join(f"{axes} {shape}" for axes, shape, _ in layouts[-1])
+                raise InputError(
+                    f"--stack {letter} needs files of one shape, with no {letter} axis of their "
+                    f"own. {path} is {shapes}."
+                )
+        found = []
+        for at, one in enumerate(self[0]):
+            values = _Joined(self, at, "array", np.result_type(*types))
+            errors = _Joined(self, at, "series.deviations", np.float32) if has_errors else None
+            series = attrs.evolve(one.series, deviations=errors)
+            found.append(attrs.evolve(one, array=values, axes=letter + one.axes, series=series))
+        return found
+
+    def part(self, array: Any, number: int) -> Any:
+        """One file's share of an array that has the layout of `stacked`."""
+        return View(array, range(1, array.ndim), {0: number}) if self._reading.stack else array
+
+
+class _Joined(Lazy):
+    """An `attribute` of each file's series number `at`, along a new first axis."""
+
+    def __init__(self, files: OpenFiles, at: int, attribute: str, dtype: Any) -> None:
+        self._array: Callable[[int], Any] = lambda number: attrgetter(attribute)(files[number][at])
+        self.shape, self.dtype = (len(files.paths), *self._array(0).shape), np.dtype(dtype)
+        self.path, self._lock = files.paths[0], files.lock
+
+    def _read(self, key: Key) -> Array:
+        numbers = np.arange(self.shape[0])[key[0]]
+        with self._lock:
+            parts = [self._array(number)[key[1:]] for number in numbers.ravel().tolist()]
+        return np.array(parts if numbers.ndim else parts[0], self.dtype)
+
+
+def named_series(path: Path, series: Series, reading: Reading) -> NamedArray:
+    """A series' measurements, with a letter for every axis."""
     if (kind := np.dtype(series.pixels.dtype).kind) not in "buifc":
         raise InputError(f"{path} holds values of type {series.pixels.dtype}, not numbers.")
     if kind == "b":
@@ -159,21 +226,20 @@ def named_series(
         pixels = Computed(lambda bits: bits * np.uint8(255), np.uint8, series.pixels)
         series = attrs.evolve(series, pixels=pixels, notes=notes)
     try:
-        letters, together = _axes(series, channel_axis, axes)
+        letters, together = _axes(series, reading.channel_axis, reading.axes)
     except InputError as error:
+        start = f"--axes {reading.axes} does not fit " if reading.axes else ""
         cause = (
             str(error)
             .replace("channel_axis=", "--channel-axis ")
             .replace("its axes,", "its --axes,")
         )
-        raise InputError(
-            f"{f'--axes {axes} does not fit ' if axes else ''}{path}: {cause}"
-        ) from None
+        raise InputError(f"{start}{path}: {cause}") from None
     series = attrs.evolve(series, axes=letters)
     named = NamedArray(Guarded(path, measurements(series)), letters, None, series, together)
     *stack, channels, height, width = named.shape_of_planes
     is_large = channels * height * width > MAX_WHOLE_VALUES
-    if may_section and is_large and hasattr(series.pixels, "chunks"):
+    if reading.may_section and is_large and hasattr(series.pixels, "chunks"):
         stack += [-(-length // SECTION_SIDE) for length in (height, width)]
         named, height, width = attrs.evolve(named, in_sections=True), 1, 1
     check_size(path, (height, width, *[channels] * (channels != 1)), math.prod(stack))

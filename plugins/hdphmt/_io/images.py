@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hdphmt._io.array_stack import NamedArray
-from hdphmt._io.files import Guarded, list_images, named_series, open_image, open_series
+from hdphmt._io.files import Guarded, Reading, list_images, named_series, open_image, open_series
 from hdphmt_core import Array, InputError, Series
 from hdphmt_plugins.formats import metadata as shared
 from hdphmt_plugins.formats.axes import split
@@ -87,7 +87,7 @@ def luma(channels: NDArray[np.float64]) -> NDArray[np.float64]:
 
 
 def _whole(path: Path, found: list[Series], channel_axis: int | None) -> NamedArray:
-    named = named_series(path, _only(path, found), channel_axis, None, may_section=False)
+    named = named_series(path, _only(path, found), Reading(channel_axis))
     check_size(path, named.array.shape)
     if named.is_complex:
         raise InputError(f"{path} holds complex values, which only `hdphmt denoise` takes.")

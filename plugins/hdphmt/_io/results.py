@@ -18,8 +18,9 @@ from hdphmt_core import Array, InputError, Series
 from hdphmt_core.errors import Error
 from hdphmt_plugins.formats import metadata as shared
 from hdphmt_plugins.formats.axes import split
+from hdphmt_plugins.formats.guards import check_size
 from hdphmt_plugins.formats.lazy import Mapped
-from hdphmt_plugins.formats.values import UNSCALED, Storage, encoded
+from hdphmt_plugins.formats.values import UNSCALED, Storage, encoded, loss, portable_storage
 
 _OF_COLOURS = (shared.ICC_PROFILE, shared.CMYK, shared.PREMULTIPLIED, shared.VALID_RANGE)
 _STEPS = {"T": "time step", "Z": "Z step"}
@@ -34,8 +35,7 @@ class Sink:
     def __init__(self, source: NamedArray, file: IO[bytes], folder: Path, *, is_std: bool) -> None:
         self._source, self._file, self._is_std = source, file, is_std
         self._read = source.reader(source.array)
-        *stack, samples, height, width = source.shape_of_planes
-        self._shape = (*stack, samples - (is_std and source.alpha is not None), height, width)
+        self._shape = _blank(source).shape if is_std else source.shape_of_planes
         self._dtype = np.result_type(np.float32, *[source.array.dtype] * (not is_std))
         self._start = file.seek(0, os.SEEK_END)
         end = self._start + math.prod(self._shape) * self._dtype.itemsize
@@ -81,8 +81,62 @@ def deviation_series(series: Series, values: Any) -> Series:
     return encoded(like, like.pixels, Storage(np.dtype(np.float32)))
 
 
-def refusal(target: Path, every: Sequence[Series]) -> InputError | None:
-    """Why the target's format could not hold these, if it could not."""
+def kept_storages(
+    found: Sequence[NamedArray], target: Path, std: Path | None, as_float: bool, keep_type: bool
+) -> list[Storage]:
+    """For each series its input's type, or floats if they are asked for or the format lacks that.
+
+    A format that holds neither is refused, and so is one for `std` without floats.
+    """
+    kept, floats = [], [Storage.of(one.series).floats for one in found]
+    for one, plain in zip(found, floats, strict=True):
+        own, stack = Storage.of(one.series), one.stack()
+        if not _stores_alike(one.array.path, target):
+            check_size(one.array.path, one.shape_of_planes[-2:])  # it may write whole planes
+            own = portable_storage(one.series, map(stack.read, range(stack.count)))
+        is_float = (own.dtype, own.scaling) == (plain.dtype, UNSCALED)
+        kept.append(plain if as_float and not is_float else own)
+    blanks = (deviation_series(one.series, one.arranged(_blank(one))) for one in found)
+    if std and (error := _refusal(std, list(blanks))):
+        raise error
+    if error := _refusal(target, _as_stored(found, kept)):
+        if keep_type or _refusal(target, _as_stored(found, floats)):
+            raise error
+        return floats
+    return kept
+
+
+def lost_part(source: NamedArray, values: Any, storage: Storage, target: Path) -> str | None:
+    """What a result would lose in this storage. If the format has no floats, that is refused."""
+    before, after = source.stack(), attrs.evolve(source, array=values).stack()
+    planes = ((before.read(number), after.read(number)) for number in range(before.count))
+    is_photo = bool(_refusal(target, _as_stored([source], [storage.floats])))
+    has_marks = _stores_alike(source.array.path, target)
+    if (lost := loss(storage, planes, has_marks=has_marks, is_photo=is_photo)) and is_photo:
+        raise InputError(
+            f"{target}: in {storage.dtype} the result would lose {lost}, and this format has no "
+            "type that holds it. Write a .tif, with --float for a folder, or give --keep-type."
+        )
+    return lost
+
+
+def _stores_alike(source: Path, target: Path) -> bool:
+    """Whether the target can scale values, and mark missing ones, as the source does."""
+    becomes_ome = ".ome." in target.name.lower() and ".ome." not in source.name.lower()
+    return type(reader_for(source)) is type(writer_for(target)) and not becomes_ome
+
+
+def _as_stored(found: Sequence[NamedArray], storages: Sequence[Storage]) -> list[Series]:
+    return [encoded(one.series, one.array, own) for one, own in zip(found, storages, strict=True)]
+
+
+def _blank(source: NamedArray) -> Array:
+    *stack, samples, height, width = source.shape_of_planes
+    shape = (*stack, samples - (source.alpha is not None), height, width)
+    return np.broadcast_to(np.float32(0), shape)
+
+
+def _refusal(target: Path, every: Sequence[Series]) -> InputError | None:
     try:
         writer_for(target).check(target, every)
     except InputError as error:

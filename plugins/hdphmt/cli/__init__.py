@@ -46,9 +46,9 @@ class _Commands(click.Group):
         if cmd_name not in self.modules:
             return self.commands.get(cmd_name)
         module = import_module(f"hdphmt.cli.{self.modules[cmd_name]}")
-        command: click.Command = getattr(module, cmd_name.replace("-", "_"))
-        if _QUIET not in command.params:
-            command.params.append(_QUIET)
+        command: click.Command = getattr(module, cmd_name)
+        for one in command.commands.values() if isinstance(command, click.Group) else [command]:
+            one.params += [_QUIET] * (_QUIET not in one.params)
         return command
 
     def main(self, *arguments: Any, **options: Any) -> Any:
@@ -104,7 +104,7 @@ main = _Commands(
     {"demo": "demo"}
     | dict.fromkeys(("denoise", "deblur", "inpaint"), "restore")
     | dict.fromkeys(("categorize", "score"), "judge")
-    | {name: name for name in ("segment", "run", "inspect", "plugins")},
+    | {name: name for name in ("segment", "train", "run", "inspect", "plugins")},
     callback=_start,
     params=[
         click.Option(
@@ -116,12 +116,5 @@ main = _Commands(
     ],
     help="Denoise pictures, categorize scenes and segment sequences with hidden Markov trees.",
     context_settings={"help_option_names": ["-h", "--help"]},
-)
-main.add_command(
-    _Commands(
-        "train",
-        dict.fromkeys(("denoiser", "categorizer", "image-model"), "train"),
-        help="Learn a model from a folder of pictures.",
-    )
 )
 click.version_option(package_name="hdphmt")(main)

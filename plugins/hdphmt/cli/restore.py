@@ -10,8 +10,19 @@ from click.core import ParameterSource
 from hdphmt.cli import options
 from hdphmt.cli.options import PATH
 
+_READING = ("channel_axis", "axes", "datasets", "stack")
 # What does not change a result's values, and so is left out of its history.
 _UNRECORDED = ("inputs", "output", "std", "report", "table", "labels", "jobs", "overwrite", "quiet")
+
+
+def _number_or_file(_context: Any, _option: Any, text: str | None) -> float | Path | None:
+    try:
+        return text if text is None else float(text)
+    except ValueError:
+        if not Path(text or "").exists():
+            raise click.BadParameter(f"{text!r} is no number, such as 2.5, and no file.") from None
+        return Path(text or "")
+
 
 _options = options.combined(
     options.inputs,
@@ -20,8 +31,10 @@ _options = options.combined(
     ),
     click.option(
         "--sigma",
-        type=float,
-        help="White noise of this size, in the file's units.  [default: estimate the noise]",
+        metavar="NUMBER|FILE",
+        callback=_number_or_file,
+        help="White noise of this size, or a picture of each pixel's, in the file's units.  "
+        "[default: the file's own errors, or else an estimate]",
     ),
     click.option(
         "--noise",
@@ -140,6 +153,7 @@ def inpaint(**given: Any) -> None:
 
 def _restore_files(given: dict[str, Any], operator: Any = None) -> None:
     from hdphmt._estimators.denoiser import Denoiser
+    from hdphmt._io.files import Reading
     from hdphmt._presets import load_task
     from hdphmt.cli.restore_batch import Command, run_batch
     from hdphmt.cli.restore_job import Job
@@ -162,10 +176,19 @@ def _restore_files(given: dict[str, Any], operator: Any = None) -> None:
     if noise_keys:
         noise = build(NoiseModel, override({"noise": noise}, noise_keys)["noise"])
     denoiser = Denoiser._of_task(task, given["channel_axis"], given["seed"])
+    sigma, is_map = given["sigma"], isinstance(given["sigma"], Path)
+    if is_map and given["noise"] != "auto":
+        raise click.UsageError("A map of sigma is the noise: drop --noise.")
     choices = {key: given[key] for key in ("data_range", "neighbours", "hot_pixels")}
-    plan = denoiser._planner(given["sigma"], noise, operator=operator, **choices)
-    keys = ("channel_axis", "axes", "datasets", "stack", "mask", "as_float", "keep_type")
-    job = Job(plan=lambda stack, *_: plan(stack), **{key: given[key] for key in keys})
+    maps = {"mask": given["mask"], "map of sigma": is_map and sigma}
+    job = Job(
+        plan=denoiser._planner(None if is_map else sigma, noise, operator=operator, **choices),
+        reading=Reading(**{key: given[key] for key in _READING}, may_section=True),
+        maps={key: path for key, path in maps.items() if path},
+        uses_errors=sigma is None and noise == "auto",
+        as_float=given["as_float"],
+        keep_type=given["keep_type"],
+    )
     with runtime(backend=given["backend"], n_jobs=given["jobs"], progress=True):
         run_batch(job, Command(*_recorded()), given)
 

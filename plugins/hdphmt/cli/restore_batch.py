@@ -18,10 +18,18 @@ import attrs
 import numpy as np
 
 import hdphmt
-from hdphmt._io.files import can_write, formats, is_store, list_images, named_format, suffixes
+from hdphmt._io.files import (
+    can_write,
+    formats,
+    is_store,
+    list_images,
+    named_format,
+    open_image,
+    suffixes,
+)
 from hdphmt._io.results import histories
 from hdphmt.cli.options import check_apart, make_folder
-from hdphmt.cli.restore_job import Destination, Job
+from hdphmt.cli.restore_job import Destination, Job, Run
 from hdphmt_core import InputError, Series, parallel_map, progress
 from hdphmt_core.errors import Error
 from hdphmt_core.runtime.files import clear, not_replacing, recover
@@ -81,7 +89,7 @@ def run_batch(job: Job, command: Command, given: dict[str, Any]) -> None:
     planned = _destinations(given["inputs"], *outputs, job.as_float, settings)
     _check_distinct(planned)
     groups = [[one] for one in planned]
-    if job.stack:
+    if job.reading.stack:
         planned.sort(key=lambda one: _natural(one.source))
         groups = [[planned[0], *(attrs.evolve(one, report=None) for one in planned[1:])]]
         if any(one.is_in_place for one in planned):
@@ -96,13 +104,12 @@ def run_batch(job: Job, command: Command, given: dict[str, Any]) -> None:
 
     def attempt(places: list[Destination]) -> tuple[bool, str]:
         first, targets = places[0], [path for one in places for path in one.targets]
+        run = Run(job, places)
         try:
             stamp = settings, _digest((path.name for path in targets), (p.source for p in places))
-            wanted, notes = _wanted(places, stamp, may_replace), ["done already"]
-            with not_replacing(*([] if may_replace else wanted)):
-                notes = (
-                    job.run(places, wanted, partial(command.history, stamp)) if wanted else notes
-                )
+            if wanted := _wanted(places, stamp, may_replace):
+                with not_replacing(*([] if may_replace else wanted)):
+                    run.write(wanted, partial(command.history, stamp))
         except (Error, MemoryError) as error:
             cause = str(error) if isinstance(error, Error) else "there is not enough memory."
             is_named = any(str(path) in cause for path in (*targets, *(p.source for p in places)))
@@ -110,6 +117,7 @@ def run_batch(job: Job, command: Command, given: dict[str, Any]) -> None:
         for target in targets:
             clear(left, target)
         more = f", and {len(places) - 1} more as one stack" * bool(places[1:])
+        notes = dict.fromkeys(run.notes if wanted else ["done already"])
         return True, "\n  ".join([f"{first.source} -> {first.output}{more}", *notes])
 
     def outcomes() -> Iterator[tuple[bool, str]]:
@@ -167,7 +175,10 @@ def _wanted(places: list[Destination], stamp: tuple[str, str], may_replace: bool
 
 
 def _shapes(source: Path, job: Job) -> tuple[tuple[int, ...], ...]:
-    with suppress(Error), job.open(source) as found:  # a fault is reported when its turn comes
+    with (
+        suppress(Error),
+        open_image(source, job.reading) as found,
+    ):  # a fault is reported when its turn comes
         return tuple(one.array.shape for one in found)
     return ()
 

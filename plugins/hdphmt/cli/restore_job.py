@@ -1,29 +1,29 @@
 """Restoring one file into another, or several files as one stack, a few planes at a time."""
 
 import tempfile
-import threading
-from collections.abc import Callable, Collection, Sequence
-from contextlib import AbstractContextManager, ExitStack
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import attrs
 import numpy as np
 
 from hdphmt._io.array_stack import NamedArray
-from hdphmt._io.files import open_image, open_series, reader_for, writer_for
+from hdphmt._io.files import OpenFiles, Reading, open_series
 from hdphmt._io.images import fitted_map
-from hdphmt._io.results import Sink, deviation_series, refusal, write_series
+from hdphmt._io.results import Sink, deviation_series, kept_storages, lost_part, write_series
 from hdphmt_core import Array, InputError, Series
 from hdphmt_core.runtime.files import atomic_write
 from hdphmt_plugins.formats import metadata as shared
-from hdphmt_plugins.formats.guards import check_size
-from hdphmt_plugins.formats.lazy import Computed, Key, Lazy, View
-from hdphmt_plugins.formats.values import UNSCALED, Storage, encoded, loss, portable_storage
+from hdphmt_plugins.formats.values import Storage, encoded
 from hdphmt_plugins.restore.driver import Restoration
 from hdphmt_plugins.restore.stack import Stack
 
 _MAX_REPORT_ROWS = 6
+# Weights are often only in proportion to inverse variances. They are scaled if this far off.
+_MAX_WEIGHT_ERROR = 2
+_MEDIAN_OF_NORMAL = 0.6745  # of its absolute value
 
 
 @attrs.frozen
@@ -44,265 +44,182 @@ class Destination:
 
 @attrs.frozen(kw_only=True, eq=False)
 class Job:
-    """A command's options. `plan` measures a channel of a picture, and says what is done to it."""
+    """A command's options. `plan` measures a stack, and says what is done to it.
 
-    plan: Callable[[Stack, NamedArray, int], Restoration]
-    channel_axis: int | None
-    axes: str | None
-    datasets: tuple[str, ...]
-    stack: str | None
-    mask: Path | None
+    `maps` has the files of the "mask", the "map of sigma" and the "map of labels", if given. With
+    `uses_errors`, a file's own deviations stand for a map of sigma.
+    """
+
+    plan: Callable[[Stack], Restoration]
+    reading: Reading
+    maps: Mapping[str, Path]
+    uses_errors: bool
     as_float: bool
     keep_type: bool
 
-    def open(self, path: Path) -> AbstractContextManager[list[NamedArray]]:
-        return open_image(path, self.channel_axis, self.axes, self.datasets, may_section=True)
 
-    def run(
-        self,
-        places: Sequence[Destination],
-        wanted: Collection[Path],
-        history: Callable[[Path, list[str]], str],
-    ) -> list[str]:
-        """Write the `wanted` targets, all or none, and return what the user should be told.
+@attrs.define(eq=False)
+class Run:
+    """A job on the sources of `places`. It gathers `notes` for the user."""
 
-        `history` words the record of a source, from the notes on its noise.
-        """
-        first, notes = places[0], list[str]()
-        with ExitStack() as stack:
+    job: Job
+    places: Sequence[Destination]
+    notes: list[str] = attrs.field(factory=list)
+    _samples: list[Any] = attrs.field(factory=list)
+
+    def write(self, wanted: Collection[Path], history: Callable[[Path, list[str]], str]) -> None:
+        """Write all the `wanted` targets or none. `history` words a record, given the noise."""
+        job, places, first = self.job, self.places, self.places[0]
+        with ExitStack() as resources:
             # Entered first, so that nothing is renamed until all is written and the inputs closed.
             # A result that replaces its input is renamed last, and any other first.
             order = [path for one in places for path in one.targets if path in wanted]
             order = order if first.is_in_place else order[::-1]
-            temporary = {path: stack.enter_context(atomic_write(path)) for path in order}
-            files = stack.enter_context(Files(self, [one.source for one in places]))
-            choices = [self._storages(files[at], one) for at, one in enumerate(places)]
-            masks = stack.enter_context(open_series(self.mask)) if self.mask else []
-            scratch = stack.enter_context(tempfile.TemporaryFile(dir=first.output.parent))
+            temporary = {path: resources.enter_context(atomic_write(path)) for path in order}
+            files = resources.enter_context(OpenFiles([one.source for one in places], job.reading))
+            storages = [self._checked(files[at], one) for at, one in enumerate(places)]
+            maps = {key: resources.enter_context(open_series(job.maps[key])) for key in job.maps}
+            scratch = resources.enter_context(tempfile.TemporaryFile(dir=first.output.parent))
+            sources = files.stacked()
             works = []
-            for source in files.stacked():
-                mask = fitted_map(self.mask, masks, source, "mask") if self.mask else None
-                with_std = first.std or source.series.deviations is not None
-                kinds = (False, True) if with_std else (False,)
-                sinks = [Sink(source, scratch, first.output.parent, is_std=one) for one in kinds]
-                works.append(_Work(source, source.stack(mask), sinks))
-            for work in works:  # so that a file cut short fails before the work
-                if work.stack.count > 1 or works[1:]:
-                    work.stack.read(work.stack.count - 1)
-            samples: list[Any] | None = [] if first.report else None
-            for at, work in enumerate(works):
-                label = f"{work.source.series.name or f'image {at}'}: " if works[1:] else ""
-                notes += [note.replace("{}", label, 1) for note in self._restore(work, samples)]
-            losses = [self._loss(files, places, choices, at, one) for at, one in enumerate(works)]
+            for at, source in enumerate(sources):
+                label = f"{source.series.name or f'image {at}'}: " if sources[1:] else ""
+                works.append(self._prepared(source, label, maps, scratch))
+            noises = [self._restore(work) for work in works]
+
+            losses = (
+                lost_part(source, files.part(work.sinks[0].array, at), storage, place.output)
+                for at, place in enumerate(() if job.keep_type else places)
+                for source, work, storage in zip(files[at], works, storages[at], strict=True)
+            )
+            lost = next(filter(None, losses), None)  # one type serves all, so that they compare
             for at, place in enumerate(places):
-                results, maps = [], []
-                for source, work, storages, lost in zip(
-                    files[at], works, choices[at], losses, strict=True
+                results, deviations = [], []
+                for source, work, noise, kept in zip(
+                    files[at], works, noises, storages[at], strict=True
                 ):
-                    old = source.series.metadata.get(shared.HISTORY, "")
-                    record = {
-                        shared.HISTORY: f"{old}\n{history(place.source, work.noises)}".strip()
-                    }
-                    series = attrs.evolve(
-                        source.series, metadata={**source.series.metadata, **record}
-                    )
+                    series = _with_history(source.series, history(place.source, noise))
                     mean, *std = (files.part(sink.array, at) for sink in work.sinks)
-                    storage = storages[-1 if lost else 0]
-                    result = encoded(series, mean, storage)
+                    result = encoded(series, mean, Storage.of(series).floats if lost else kept)
                     results.append(attrs.evolve(result, deviations=std[0] if std else None))
-                    maps += [deviation_series(series, one) for one in std]
-                    notes += [*series.notes, *_type_note(series, storages[0], storage, lost)]
+                    deviations += [deviation_series(series, one) for one in std]
+                    self.notes += [*series.notes, *_type_note(series, result, lost)]
                 if place.output in wanted:
-                    notes += write_series(temporary[place.output], results, name=place.output)
+                    self.notes += write_series(temporary[place.output], results, name=place.output)
                 if place.std and place.std in wanted:
-                    write_series(temporary[place.std], maps, name=place.std)
-            if first.report and first.report in wanted and samples:
+                    write_series(temporary[place.std], deviations, name=place.std)
+            if first.report and first.report in wanted:
                 from hdphmt.plots.report import report
 
-                report(first.source.name, samples).savefig(temporary[first.report])
-        return list(dict.fromkeys(notes))
+                report(first.source.name, self._samples).savefig(temporary[first.report])
 
-    def _storages(self, found: list[NamedArray], place: Destination) -> list[list[Storage]]:
-        """For each series, its input's storage and then floats, as far as the output holds them."""
-        is_same_format = _is_same_format(place)
-        floats = [Storage.of(one.series).floats for one in found]
-        kept = []
-        for one, plain in zip(found, floats, strict=True):
-            linked = one.series.metadata.get(shared.VERIFY, list)() or ()
-            for path in (
-                path for path in place.targets if path != place.output or not place.is_in_place
-            ):
-                if path.exists() and any(path.samefile(other) for other in linked):
-                    raise InputError(
-                        f"{path} holds values of {place.source}. Write somewhere else."
-                    )
-            if not is_same_format:  # which may write whole planes
-                check_size(place.source, one.shape_of_planes[-2:])
-            stack = one.stack()
-            own = Storage.of(one.series)
-            own = (
-                own
-                if is_same_format
-                else portable_storage(one.series, map(stack.read, range(stack.count)))
-            )
-            is_float = (own.dtype, own.scaling) == (plain.dtype, UNSCALED)
-            kept.append(plain if self.as_float and not is_float else own)
-        choices = [kept] if self.as_float or self.keep_type else [kept, floats]
-        errors = [
-            refusal(
-                place.output,
-                [encoded(a.series, a.array, b) for a, b in zip(found, one, strict=True)],
-            )
-            for one in choices
-        ]
-        maps = [deviation_series(one.series, _without_alpha(one)) for one in found]
-        if error := (all(errors) and errors[0]) or (place.std and refusal(place.std, maps)):
-            raise error
-        held = [one for one, error in zip(choices, errors, strict=True) if not error]
-        return [list(own) for own in zip(*held, strict=True)]
+    def _checked(self, found: list[NamedArray], place: Destination) -> list[Storage]:
+        """Refuse, before any work, what cannot be written; and give the series' storages."""
+        linked = [p for one in found for p in one.series.metadata.get(shared.VERIFY, list)() or ()]
+        for path in place.targets[place.is_in_place :]:
+            if path.exists() and any(map(path.samefile, linked)):
+                raise InputError(f"{path} holds values of {place.source}. Write somewhere else.")
+        return kept_storages(found, place.output, place.std, self.job.as_float, self.job.keep_type)
 
-    def _restore(self, work: "_Work", samples: list[Any] | None) -> list[str]:
-        """Fill the sinks. In each note, {} stands for the name of the series."""
-        stack, notes = work.stack, []
+    def _prepared(self, source: NamedArray, label: str, maps: Any, scratch: IO[bytes]) -> "_Work":
+        fitted = {key: fitted_map(self.job.maps[key], maps[key], source, key) for key in maps}
+        stack, first = source.stack(fitted.get("mask")), self.places[0]
+        if stack.count > 1 or label:  # so that a file cut short fails before the work
+            stack.read(stack.count - 1)
         if stack.mask:  # masks of the opposite sense are common, and this shows one
             where = " of the middle plane" if stack.count > 1 else ""
             share = np.mean(stack.mask(stack.count // 2))
-            notes.append(f"{{}}the mask marks {share:.0%}{where} as having no data")
-        for channel, (own, numbers) in enumerate(stack.by_channel()):
-            restoration = self.plan(own, work.source, channel)
-            name = f"channel {channel}: " if own.count < stack.count else ""
-            notes += ["{}" + name + note for note in restoration.notes]
-            noise = restoration.measured.noise
-            work.noises.append(name + noise.summary())
+            self.notes.append(f"{label}the mask marks {share:.0%}{where} as having no data")
+        errors = source.series.deviations
+        if "map of sigma" in fitted:
+            stack = _with_deviations(stack, source.beside(fitted["map of sigma"]))
+        elif errors is not None and self.job.uses_errors:
+            stack = self._with_own_errors(stack, source, label)
+        kinds = (False, True) if first.std or errors is not None else (False,)
+        sinks = [Sink(source, scratch, first.output.parent, is_std=kind) for kind in kinds]
+        return _Work(label, source, stack, sinks)
+
+    def _with_own_errors(self, stack: Stack, source: NamedArray, label: str) -> Stack:
+        name, read = (
+            source.series.metadata[shared.DEVIATIONS],
+            source.beside(source.series.deviations),
+        )
+        mapped, middle = _with_deviations(stack, read), stack.count // 2
+        with np.errstate(all="ignore"):
+            sigmas = np.hypot(read(middle)[..., 1:], read(middle)[..., :-1])
+            steps = np.abs(np.diff(mapped.data(middle).astype(float))) / sigmas
+        if not np.isfinite(steps).any():
+            self.notes.append(f"{label}the file's {name} is blank, so the noise is estimated")
+            return stack
+        scale = float(np.nanmedian(steps)) / _MEDIAN_OF_NORMAL
+        if name == "WHT" and scale and abs(np.log(scale)) > np.log(_MAX_WEIGHT_ERROR):
+            self.notes.append(f"{label}the noise is {scale:.3g} times what the file's WHT implies")
+            return _with_deviations(stack, lambda number: scale * read(number))
+        self.notes.append(f"{label}the noise is from the file's {name}")
+        return mapped
+
+    def _restore(self, work: "_Work") -> list[str]:
+        """Fill the sinks, and say what each channel's noise was."""
+        noises = []
+        for channel, (own, numbers) in enumerate(work.stack.by_channel()):
+            restoration = self.job.plan(own)
+            noise, name = (
+                restoration.measured.noise,
+                f"channel {channel}: " * (own.count < work.stack.count),
+            )
+            noises.append(name + noise.summary())
+            name = work.label + name
+            self.notes += [name + note for note in restoration.notes]
             middle = np.arange(own.count).reshape(own.shape)[tuple(n // 2 for n in own.shape)]
             for number, plane in restoration.planes(with_std=len(work.sinks) > 1):
-                if samples is not None and number == middle and len(samples) < _MAX_REPORT_ROWS:
+                if (
+                    self.places[0].report
+                    and number == middle
+                    and len(self._samples) < _MAX_REPORT_ROWS
+                ):
                     from hdphmt.plots.report import Sample
 
                     is_counted = own.count > 1 and not work.source.in_sections
                     title = name + f"plane {number + 1} of {own.count}" * is_counted
-                    samples.append(Sample.cropped(title, own.data(number), plane.mean, noise))
+                    self._samples.append(Sample.cropped(title, own.data(number), plane.mean, noise))
                 for sink, values in zip(work.sinks, (plane.mean, plane.std), strict=False):
                     sink.put(int(numbers[number]), np.asarray(values))
-            notes += [f"warning: {{}}{name}{line}" for line in restoration.measured.warnings]
-        return notes
-
-    def _loss(
-        self,
-        files: "Files",
-        places: Sequence[Destination],
-        choices: list[Any],
-        at: int,
-        work: "_Work",
-    ) -> str | None:
-        """What a series would lose in its input's type. The files of a stack get one type."""
-        for number, place in enumerate(() if self.as_float or self.keep_type else places):
-            source, storages = files[number][at], choices[number][at]
-            result = attrs.evolve(source, array=files.part(work.sinks[0].array, number))
-            before, after = source.stack(), result.stack()
-            planes = ((before.read(plane), after.read(plane)) for plane in range(before.count))
-            is_photo = len(storages) == 1
-            if lost := loss(
-                storages[0], planes, has_marks=_is_same_format(place), is_photo=is_photo
-            ):
-                if is_photo:
-                    raise InputError(
-                        f"{place.output}: in {storages[0].dtype} the result would lose {lost}, "
-                        "and this format has no type that holds it. Write a .tif, with --float "
-                        "for a folder, or give --keep-type."
-                    )
-                return lost
-        return None
+            self.notes += [f"warning: {name}{line}" for line in restoration.measured.warnings]
+        return noises
 
 
 @attrs.frozen(eq=False)
 class _Work:
-    """A series, its planes, the sinks of its mean and perhaps its deviation, and its noise."""
+    """A series with its name in notes, its planes, and the sinks of its mean and any deviation."""
 
+    label: str
     source: NamedArray
     stack: Stack
     sinks: list[Sink]
-    noises: list[str] = attrs.field(factory=list)
 
 
-def _is_same_format(place: Destination) -> bool:
-    """Whether the output can store values as the input does. OME has no scalings."""
-    becomes_ome = ".ome." in place.output.name.lower() and ".ome." not in place.source.name.lower()
-    return type(reader_for(place.source)) is type(writer_for(place.output)) and not becomes_ome
+def _with_deviations(stack: Stack, read: Callable[[int], Array]) -> Stack:
+    """A pixel without a deviation has no data."""
+
+    def mask(number: int) -> Array:
+        deviations = read(number)
+        is_unknown = ~((deviations > 0) & (deviations < np.inf))
+        return np.asarray(is_unknown | stack.mask(number) if stack.mask else is_unknown)
+
+    return attrs.evolve(stack, deviation=read, mask=mask)
 
 
-def _without_alpha(named: NamedArray) -> Any:
-    """Blank deviations, in the shape that a picture's would have."""
-    lengths = zip(named.axes, named.array.shape, strict=True)
-    shape = [n - (letter == "S" and named.alpha is not None) for letter, n in lengths]
-    return Computed(np.asarray, np.float32, np.broadcast_to(np.float32(0), shape))
+def _with_history(series: Series, record: str) -> Series:
+    history = f"{series.metadata.get(shared.HISTORY, '')}\n{record}".strip()
+    return attrs.evolve(series, metadata={**series.metadata, shared.HISTORY: history})
 
 
-def _type_note(series: Series, kept: Storage, used: Storage, lost: str | None) -> list[str]:
-    if lost:
-        return [f"written as {used.dtype}, since {kept.dtype} would lose {lost}; see --keep-type"]
-    slope, intercept = series.scaling
-    if used.scaling != series.scaling:
+def _type_note(series: Series, result: Series, lost: str | None) -> list[str]:
+    old, new = (np.dtype(one.pixels.dtype).name for one in (series, result))
+    if lost and old != new:
+        return [f"written as {new}, since {old} would lose {lost}; see --keep-type"]
+    if result.scaling != series.scaling:
         return [
-            f"values are written as measured, {slope:g} x stored {intercept:+g}, in {used.dtype}"
+            "values are written as measured, {:g} x stored {:+g}, in ".format(*series.scaling) + new
         ]
-    return [f"written as {used.dtype}"] * (used.dtype.name != np.dtype(series.pixels.dtype).name)
-
-
-class Files(ExitStack):
-    """The series of a job's files, by the file's number. One file is open at a time."""
-
-    def __init__(self, job: Job, paths: Sequence[Path]) -> None:
-        super().__init__()
-        self.job, self.paths, self.lock = job, paths, threading.Lock()
-        self._open: dict[int, list[NamedArray]] = {}
-
-    def __getitem__(self, number: int) -> list[NamedArray]:
-        if number not in self._open:
-            self._open = {}
-            self.close()
-            self._open[number] = self.enter_context(self.job.open(self.paths[number]))
-        return self._open[number]
-
-    def stacked(self) -> list[NamedArray]:
-        """The file's series; or with --stack, each series through all the files."""
-        if not (letter := self.job.stack):
-            return self[0]
-        layouts, types, has_errors = [], [], True
-        for number, path in enumerate(self.paths):
-            layouts.append([(one.axes, one.array.shape, one.alpha) for one in self[number]])
-            types += [one.array.dtype for one in self[number]]
-            has_errors &= all(one.series.deviations is not None for one in self[number])
-            if layouts[-1] != layouts[0] or any(letter in axes for axes, *_ in layouts[0]):
-                shapes = ", ".join(f"{axes} {shape}" for axes, shape, _ in layouts[-1])
-                raise InputError(
-                    f"--stack {letter} needs files of one shape, with no {letter} axis of their "
-                    f"own. {path} is {shapes}."
-                )
-        found = []
-        for at, one in enumerate(self[0]):
-            values = _Joined(self, lambda found, at=at: found[at].array, np.result_type(*types))
-            errors = (
-                _Joined(self, lambda found, at=at: found[at].series.deviations, np.float32)
-                if has_errors
-                else None
-            )
-            series = attrs.evolve(one.series, deviations=errors)
-            found.append(attrs.evolve(one, array=values, axes=letter + one.axes, series=series))
-        return found
-
-    def part(self, array: Any, number: int) -> Any:
-        """One file's share of an array that has the layout of `stacked`."""
-        return View(array, range(1, len(array.shape)), {0: number}) if self.job.stack else array
-
-
-class _Joined(Lazy):
-    def __init__(self, files: Files, array: Callable[..., Any], dtype: Any) -> None:
-        self.shape, self.dtype = (len(files.paths), *array(files[0]).shape), np.dtype(dtype)
-        self._files, self._array, self.path = files, array, files.paths[0]
-
-    def _read(self, key: Key) -> Array:
-        numbers = np.arange(self.shape[0])[key[0]]
-        with self._files.lock:
-            parts = [self._array(self._files[at])[key[1:]] for at in numbers.ravel().tolist()]
-        return np.array(parts if numbers.ndim else parts[0], self.dtype)
+    return [f"written as {new}"] * (old != new)

@@ -27,6 +27,11 @@ _options = options.combined(
 )
 
 
+@click.group()
+def train() -> None:
+    """Learn a model from a folder of pictures."""
+
+
 @contextmanager
 def _training(task: str, given: dict[str, Any]) -> Iterator[list[Path]]:
     """Yield the pictures, and keep checkpoints beside the model until the block has saved it."""
@@ -48,7 +53,7 @@ def _training(task: str, given: dict[str, Any]) -> Iterator[list[Path]]:
     logger.info("Wrote %s.", output)
 
 
-@click.command()
+@train.command()
 @_options
 def denoiser(**given: Any) -> None:
     """Learn a prior from the clean pictures in FOLDER and below it.
@@ -68,7 +73,7 @@ def denoiser(**given: Any) -> None:
         model.save(given["output"])
 
 
-@click.command("image-model")
+@train.command("image-model")
 @_options
 def image_model(**given: Any) -> None:
     """Learn a model of the pictures in FOLDER and its subfolders, for `hdphmt score`."""
@@ -82,7 +87,7 @@ def image_model(**given: Any) -> None:
         model.fit(paths).save(given["output"])
 
 
-@click.command()
+@train.command()
 @_options
 def categorizer(**given: Any) -> None:
     """Learn categories from FOLDER, which has one subfolder of pictures for each.

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from hdphmt._io.files import can_write, open_image
+from hdphmt._io.files import Reading, can_write, open_image
 from hdphmt.testing.tools import expect
 from hdphmt_core import Array, Format, InputError, Series
 from hdphmt_plugins.formats.lazy import View
@@ -55,7 +55,7 @@ def _comes_back(part: Format, path: Path, pixels: Array, axes: str) -> bool:
     with ExitStack() as resources:
         found = list(part.read(path, resources))
         expect(len(found) == 1 and isinstance(found[0], Series), "read", "must list one Series.")
-    with open_image(path, -1 if found[0].pixels.shape[-1] == 3 else None) as (named,):
+    with open_image(path, Reading(-1 if found[0].pixels.shape[-1] == 3 else None)) as (named,):
         # Whatever order the file keeps its axes in.
         order = np.argsort(["QITCZ".index(letter) for letter in named.stack().axes], kind="stable")
         planes = named.planes.transpose(*order, -3, -2, -1).squeeze()
