@@ -83,7 +83,7 @@ def test_integers_are_clipped_not_wrapped(monkeypatch, dtype):
 
 
 def test_costly_rounding_gives_floats_or_is_refused():
-    write_image("faint.png", with_noise(scene(64, 80) / 20, 1).round().clip(0).astype(np.uint8))
+    write_image("faint.png", with_noise(scene(64, 80) / 40, 1).round().clip(0).astype(np.uint8))
     assert "--keep-type" in run("faint.png -o a.png", 1)
     assert "written as float32" in run("faint.png -o a.tif")
     assert "float" not in run("in.png -o b.tif") + run("faint.png -o c.png --keep-type")

@@ -14,8 +14,8 @@ from hdphmt_plugins.formats.lazy import Computed
 UNSCALED = (1.0, 0.0)
 
 # Rounding loses detail if its error is over these shares of the noise that was removed and of the
-# result's contrast, all as standard deviations.
-_SHARE_OF_NOISE, _SHARE_OF_CONTRAST = 1 / 7, 0.02
+# result's contrast, all as standard deviations. A photograph is for the eye, and is allowed more.
+_SHARE_OF_NOISE, _SHARE_OF_CONTRAST, _SHARE_IN_PHOTOGRAPHS = 1 / 7, 0.02, 0.1
 # A block of pixels loses light if its mean moves by this share of itself, this share of a stored
 # step, and this many standard errors.
 _BLOCK, _SHARE_OF_LIGHT, _SHARE_OF_STEP, _STANDARD_ERRORS = 32, 0.05, 0.1, 5
@@ -185,5 +185,6 @@ def loss(
         if (np.abs(moved) > np.maximum(_SHARE_OF_LIGHT * light, floor)).any():
             return "some of its light"
     rounding, noise, square, mean, _ = totals / max(totals[-1], 1)
-    allowed = max(_SHARE_OF_NOISE**2 * noise, _SHARE_OF_CONTRAST**2 * (square - mean**2))
+    share = _SHARE_IN_PHOTOGRAPHS if is_photo else _SHARE_OF_CONTRAST
+    allowed = max(_SHARE_OF_NOISE**2 * noise, share**2 * (square - mean**2))
     return "some of its detail" if rounding > allowed else None
