@@ -184,8 +184,13 @@ def test_hdf5_is_made_anew_with_its_links_and_references(folder):
             h5py.ExternalLink(folder / "a.h5", "/"),
             h5py.ExternalLink("a.h5", "/"),
         )
-        file["Thumbnail/Data"], file["notes"] = BYTES, ["é", "b"]
+        file["Thumbnail/Data"] = BYTES
+        file.create_dataset("notes", data=["é", "b"], dtype=h5py.string_dtype(), fillvalue="none")
         file.attrs["main"], file["pointers"] = raw.ref, np.array([raw.ref], h5py.ref_dtype)
+        (full := h5py.h5t.C_S1.copy()).set_size(4)  # with no room for its terminator, as in netCDF
+        units = h5py.h5a.create(raw.id, b"units", full, h5py.h5s.create(h5py.h5s.SCALAR))
+        units.write(np.array(b"degC"), full)
+        file.attrs["part"] = raw.regionref[2:4]
         raw.attrs.update({"empty": h5py.Empty("f4"), "fixed": np.bytes_("abc"), "words": ["é"]})
         old = raw.id.read_direct_chunk((0, 0))[1]
     values = read_image("in.h5").pixels
@@ -207,6 +212,8 @@ def test_hdf5_is_made_anew_with_its_links_and_references(folder):
             ["é"],
             "é",
         )
+        assert raw[file.attrs["part"]].shape == (2, 40)
+        assert raw.attrs["units"] == b"degC"
         assert file.get("near", getlink=True).filename == "a.h5"
     assert not any(
         part in Path("out.h5").read_bytes() for part in (old, BYTES.tobytes(), bytes(folder))

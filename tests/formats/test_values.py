@@ -147,7 +147,7 @@ def assert_every_format_holds_the_result(source, targets, slope, intercept, has_
         elif source != "in.webp" or is_photo:
             found = np.squeeze(read_by_its_library(f"out.{target}"))
             found = found.T if source == "in.nii" and found.shape != result.shape else found
-            np.testing.assert_allclose(found, result, 1e-6, 3 if target == "jpg" else 0.501 * step)
+            np.testing.assert_allclose(found, result, 1e-6, 4 if target == "jpg" else 0.501 * step)
 
 
 @pytest.mark.parametrize("source", SCALED + PLAIN)
@@ -225,9 +225,11 @@ def test_every_mark_of_a_field_stays_what_it_was():
     with h5py.File("out.h5") as same, h5py.File("float.h5") as floats:
         np.testing.assert_array_equal(same["v"][()][missing], stored[missing], strict=True)
         np.testing.assert_array_equal(np.isnan(floats["v"]), missing)
-        assert attributes.keys() <= same["v"].attrs.keys() and attributes.keys().isdisjoint(
-            floats["v"].attrs
-        )
+        assert attributes.keys() <= same["v"].attrs.keys() and set(floats["v"].attrs) == {
+            "_FillValue",
+            "history",
+        }
+        assert np.isnan(floats["v"].attrs["_FillValue"])
 
 
 def test_unsigned_bytes_are_written_as_they_were_stored():

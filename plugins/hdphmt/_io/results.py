@@ -163,6 +163,11 @@ def write_series(path: Path, every: Sequence[Series], *, name: Path) -> list[str
         {n: None for one in some for n in _metadata_names(one)} for some in (every, written)
     )
     lost = [name for name in given if name not in kept]
+    lines = [
+        max(one.metadata.get(shared.HISTORY, "").count("\n") for one in some)
+        for some in (every, written)
+    ]
+    lost += ["some of the history"] * (0 < lines[1] < lines[0])
     made_up = [name for name in _STEPS.values() if name in kept and name not in given]
     return [f"not kept: {', '.join(lost)}"] * bool(lost) + [
         f"the input has no {name}, so the one in {writer.name}'s header means nothing"

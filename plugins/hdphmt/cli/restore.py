@@ -1,5 +1,6 @@
 """`hdphmt denoise`, `deblur` and `inpaint`."""
 
+import json
 import os
 from pathlib import Path
 from typing import Any
@@ -206,9 +207,14 @@ def _recorded() -> tuple[list[str], list[Path]]:
         if isinstance(value, bool):
             words.append(option.opts[0] if value else option.secondary_opts[0])
             continue
-        texts = [f"{key}={one}" for key, one in value.items()] if isinstance(value, dict) else value
-        for text in map(str, texts if isinstance(texts, list | tuple) else [texts]):
+        if isinstance(value, dict):
+            value = [
+                f"{key}={json.dumps(one, default=str, ensure_ascii=False)}"
+                for key, one in value.items()
+            ]
+        for text in map(str, value if isinstance(value, list | tuple) else [value]):
             for path in named:
-                text = text.replace(f"{path.parent}{os.sep}", "") if path.parent.name else text
+                folder = f"{path.parent}{os.sep}" * bool(path.parent.name)
+                text = text.replace(folder, "").replace(json.dumps(folder)[1:-1], "")
             words += [option.opts[0], text]
     return words, files

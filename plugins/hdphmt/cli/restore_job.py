@@ -217,7 +217,7 @@ def _with_history(series: Series, record: str) -> Series:
 def _type_note(series: Series, result: Series, lost: str | None) -> list[str]:
     old, new = (np.dtype(one.pixels.dtype).name for one in (series, result))
     if lost and old != new:
-        return [f"written as {new}, since {old} would lose {lost}; see --keep-type"]
+        return [f"written as {new}, since the input's type would lose {lost}; see --keep-type"]
     if result.scaling != series.scaling:
         return [
             "values are written as measured, {:g} x stored {:+g}, in ".format(*series.scaling) + new

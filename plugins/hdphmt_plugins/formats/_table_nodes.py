@@ -89,7 +89,8 @@ def read_nodes(
         _check_order(table, parents, structure)
     names = [table.names[at] for at in chosen]
     for name, values in zip(names, chosen.values(), strict=True):
-        table.column(name)  # refuses a name that two columns share
+        if table.names.count(name) > 1:
+            table.column(name)  # which words the refusal
         if pd.isna(values).all():
             raise InputError(f"{table.path}: the column {name!r} has no values.")
     frame = pd.DataFrame({table.names[at]: chosen.pop(at)[rows] for at in list(chosen)})

@@ -56,8 +56,6 @@ class Hdf5(Format):
                 size = one.metadata.get(shared.PIXEL_SIZE, {})
                 if size.keys() >= {"Y", "X"}:
                     target.attrs["element_size_um"] = [size[a] for a in "ZYX" if a in size]
-                if one.no_data is not None:
-                    target.attrs["_FillValue"] = target.dtype.type(one.no_data)
                 for dimension, label in zip(target.dims, cf.dimension_names(one), strict=True):
                     dimension.label = label
 
@@ -127,14 +125,19 @@ def _rebuild(old: Any, new: Any, results: dict[Any, Series]) -> None:
                 copy(item, target.create_group(name, track_order=True))
             elif item in results:
                 _like(item, target, name, results[item])
+            elif _holds_objects(item):  # which HDF5's own copy leaves pointing into the old file
+                target.create_dataset_like(name, item, fillvalue=None)
             else:
                 group.copy(name, target, without_attrs=True)
 
     def moved(value: Any) -> Any:
         """With its references leading to the new file's items."""
         if isinstance(value, h5py.Reference):
-            item = old[value] if value else None
-            return new[names[item]].ref if item in names else h5py.Reference()
+            if not value or old[value] not in names:
+                return type(value)()
+            is_region = isinstance(value, h5py.RegionReference)
+            region = h5py.h5r.get_region(value, old.id) if is_region else None
+            return h5py.h5r.create(new[names[old[value]]].id, b".", value.typecode, region)
         if isinstance(value, np.ndarray) and value.dtype.hasobject:
             for index in value.dtype.names or np.ndindex(value.shape):
                 value[index] = moved(value[index])
@@ -144,10 +147,21 @@ def _rebuild(old: Any, new: Any, results: dict[Any, Series]) -> None:
     for item, name in names.items():
         stale = cf.outdated(item.attrs, results[item]) if item in results else ()
         for key in (key for key in item.attrs if key not in stale):
-            stored = h5py.Datatype(item.attrs.get_id(key).get_type().copy())
-            new[name].attrs.create(key, moved(item.attrs[key]), dtype=stored)
-        if isinstance(item, h5py.Dataset) and h5py.check_ref_dtype(item.dtype):
+            stored = item.attrs.get_id(key)
+            kind = stored.get_type().copy()
+            if stored.dtype.hasobject or stored.shape is None:
+                new[name].attrs.create(key, moved(item.attrs[key]), dtype=h5py.Datatype(kind))
+            else:  # byte for byte, since h5py would cut the last letter off netCDF's texts
+                stored.read(raw := np.empty(stored.shape, f"V{kind.get_size()}"), kind)
+                h5py.h5a.create(new[name].id, key.encode(), kind, stored.get_space()).write(
+                    raw, kind
+                )
+        if _holds_objects(item):
             new[name][()] = moved(item[()])
+
+
+def _holds_objects(item: Any) -> bool:
+    return isinstance(item, library("h5py").Dataset) and item.dtype.hasobject and item.size
 
 
 def _like(old: Any, group: Any, name: str, series: Series) -> None:
@@ -167,4 +181,6 @@ def _filled(group: Any, name: str, series: Series, dtype: Any, **options: Any) -
     for block in blocks(target.shape, target.chunks):
         target[block] = series.pixels[block].astype(dtype, copy=False)
     target.attrs.update(cf.history(series))
+    if series.no_data is not None and "fillvalue" not in options:  # or the old one is copied
+        target.attrs["_FillValue"] = np.array([series.no_data], dtype)
     return target

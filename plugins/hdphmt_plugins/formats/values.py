@@ -137,13 +137,14 @@ def encoded(series: Series, values: Any, storage: Storage) -> Series:
         # A file may have several marks for missing pixels, each with its meaning.
         return np.where(np.isnan(part), stored, storage.encode(part))
 
+    has_nan = series.no_data is not None and storage.no_data is None and storage.dtype.kind == "f"
     has_marks = is_own and (storage.marks or series.measured is not None)
     return attrs.evolve(
         series,
         pixels=Computed(encode, storage.dtype, values, *[series.pixels] * bool(has_marks)),
         measured=values,
         scaling=storage.scaling,
-        no_data=storage.no_data,
+        no_data=math.nan if has_nan else storage.no_data,
         metadata=series.metadata if is_own else _repacked(series),
     )
 

@@ -169,6 +169,7 @@ def _write_like(path: Path, series: Sequence[Series], stop: threading.Event) -> 
     if (source / ".zmetadata").exists() or getattr(
         zarr.open(source, mode="r").metadata, "consolidated_metadata", None
     ):
+        warnings.filterwarnings("ignore", "Consolidated metadata is currently not part")
         zarr.consolidate_metadata(path)
 
 
