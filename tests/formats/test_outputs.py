@@ -77,7 +77,9 @@ def test_a_result_says_what_was_done_and_is_not_done_twice(folder, suffix):
 
 def test_a_result_of_other_settings_or_another_input_is_in_the_way():
     np.save("in.npy", NOISY)
-    run("in.npy -o out.npy --sigma 10")
+    run("in.npy -o out.npy --std std.npy --sigma 10"), run("in.npy -o same.npy --sigma 10 --jobs 1")
+    assert Path("same.npy").read_bytes() == Path("out.npy").read_bytes()
+    assert "exists" in run("in.npy -o std.npy --sigma 10", 1)
     assert "exists" in run("in.npy -o out.npy --sigma 11", 1)
     np.save("in.npy", NOISY + 1)
     assert "exists" in run("in.npy -o out.npy --sigma 10", 1)

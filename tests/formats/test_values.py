@@ -345,3 +345,11 @@ def test_the_optics_are_read_and_kept():
     run("in.ome.tif -o out.ome.tif --sigma 0")
     metadata = read_image("out.ome.tif").metadata
     assert (metadata["wavelengths"], metadata["numerical aperture"]) == ([0.52, 0.61], 1.4)
+
+
+def test_a_georeferenced_mask_of_another_place_is_refused():
+    for name, values, east in ("in", STORED, 5e5), ("same", HOLES, 5e5), ("far", HOLES, 500060):
+        tags = [(33550, "d", 3, (30, 30, 0)), (33922, "d", 6, (0, 0, 0, east, 4e6, 0))]
+        tifffile.imwrite(f"{name}.tif", values, metadata=None, extratags=tags)
+    run("in.tif -o out.tif --mask same.tif --sigma 60")
+    assert "another grid" in run("in.tif -o other.tif --mask far.tif", 1)

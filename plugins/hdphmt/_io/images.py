@@ -42,13 +42,12 @@ def read_image(path: str | os.PathLike[str], channel_axis: int | None = None) ->
     """Read a picture or a stack. `channel_axis` is for files that do not name their axes."""
     with open_series(Path(path)) as found:
         named = _whole(Path(path), found, channel_axis)
-        planes, axes = named.planes, named.stack().axes
+        planes, stack = named.planes, named.stack()
     if planes.shape[-3] > 1:
         axis = -1 if named.axes.endswith("S") else -3
-        return Image(np.moveaxis(planes, -3, axis), axis, named.series.metadata)
-    return Image(
-        planes[..., 0, :, :], axes.index("C") if "C" in axes else None, named.series.metadata
-    )
+        return Image(np.moveaxis(planes, -3, axis), axis, stack.metadata)
+    channels = stack.axes.index("C") if "C" in stack.axes else None
+    return Image(planes[..., 0, :, :], channels, stack.metadata)
 
 
 def read_channels(path: str | os.PathLike[str], volumes: bool = False) -> NDArray[np.float64]:
@@ -126,20 +125,17 @@ def _placed(series: Series, picture: NamedArray) -> tuple[Any, str]:
     (space, own), (other, grid) = (
         one.metadata.get(shared.GRID, (object(), None)) for one in (series, picture.series)
     )
-    values, axes = series.pixels, list(series.axes)
     if space != other:
-        return values, series.axes
-    sides = np.array(
-        [dict(zip(picture.axes, picture.array.shape, strict=True)).get(a, 1) for a in "XYZ"]
-    )
+        return series.pixels, series.axes
+    values, named = series.pixels, series.axes or "YX".rjust(len(series.pixels.shape), "I")
+    axes, lengths = list(named), dict(zip(picture.axes, picture.array.shape, strict=True))
+    corner = [*(lengths.get(letter, 1) - 1 for letter in "XYZ"), 1]
     # Each row gives one of the map's indices from the picture's.
-    for letter, row in zip("XYZ", np.linalg.pinv(own) @ grid, strict=False):
-        if letter in series.axes and (length := values.shape[at := series.axes.index(letter)]) > 1:
-            along = int(np.abs(row[:3]).argmax())
-            expected = np.append(
-                np.sign(row[along]) * np.eye(3)[along], (length - 1) * (row[along] < 0)
-            )
-            if np.abs(row - expected) @ [*sides - 1, 1] > _MAX_SHIFT:
+    for at, row in zip(map(named.find, "XYZ"), np.linalg.pinv(own) @ grid, strict=False):
+        if at >= 0 and values.shape[at] > 1:
+            along, expected = int(np.abs(row[:3]).argmax()), np.zeros(4)
+            expected[[along, 3]] = (-1, values.shape[at] - 1) if row[along] < 0 else (1, 0)
+            if np.abs(row - expected) @ corner > _MAX_SHIFT:
                 raise InputError(
                     "by its affine or its coordinates it lies on another grid than the picture. "
                     "Resample it, or save it as .npy to have it taken pixel by pixel."

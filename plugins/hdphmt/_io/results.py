@@ -159,20 +159,17 @@ def write_series(path: Path, every: Sequence[Series], *, name: Path) -> list[str
             raise InputError(
                 f"{name}: the format {writer.name} did not keep every value. Write a .tif instead."
             )
-    given, kept = (
-        {n: None for one in some for n in _metadata_names(one)} for some in (every, written)
-    )
+    kept = {name for one in written for name in _metadata_names(one)}
+    given = dict.fromkeys(name for one in every for name in _metadata_names(one))
     lost = [name for name in given if name not in kept]
-    lines = [
-        max(one.metadata.get(shared.HISTORY, "").count("\n") for one in some)
-        for some in (every, written)
-    ]
-    lost += ["some of the history"] * (0 < lines[1] < lines[0])
-    made_up = [name for name in _STEPS.values() if name in kept and name not in given]
-    return [f"not kept: {', '.join(lost)}"] * bool(lost) + [
-        f"the input has no {name}, so the one in {writer.name}'s header means nothing"
-        for name in made_up
-    ]
+    lost += ["some of the history"] * (0 < _history_lines(written) < _history_lines(every))
+    made_up = (step for step in _STEPS.values() if step in kept and step not in given)
+    notes = [f"the input has no {step}, so the output's means nothing" for step in made_up]
+    return [f"not kept: {', '.join(lost)}"] * bool(lost) + notes
+
+
+def _history_lines(every: Sequence[Series]) -> int:
+    return max(len(one.metadata.get(shared.HISTORY, "").splitlines()) for one in every)
 
 
 def _count(every: Sequence[Series]) -> int:

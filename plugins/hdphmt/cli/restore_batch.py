@@ -8,9 +8,10 @@ import re
 import shlex
 import textwrap
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -18,15 +19,7 @@ import attrs
 import numpy as np
 
 import hdphmt
-from hdphmt._io.files import (
-    can_write,
-    formats,
-    is_store,
-    list_images,
-    named_format,
-    open_image,
-    suffixes,
-)
+from hdphmt._io import files
 from hdphmt._io.results import histories
 from hdphmt.cli.options import check_apart, make_folder
 from hdphmt.cli.restore_job import Destination, Job, Run
@@ -40,221 +33,222 @@ logger = logging.getLogger("hdphmt")
 # Files up to this size take one thread each. Larger ones go in turn, which bounds the memory.
 _SMALL_FILE_VALUES = 2**20
 _LINE = 70  # fits a FITS card and an MRC label
-_STAMP = re.compile(r"hdphmt run (\w{16}) on (\w{16})")
+# The last line of a record: digests of the settings and the input, and which output this is.
+_STAMP = re.compile(r"hdphmt run (\w{16}) on (\w{16}): (\w+)")
 
 
 @attrs.frozen
 class Command:
-    """The `words` that decide a result, with files by their bare names, and those `files`."""
+    """The `words` that decide a result, with files by their bare names, and their `paths`."""
 
     words: list[str]
-    files: list[Path]
+    paths: list[Path]
 
-    @property
+    @cached_property
     def digest(self) -> str:
-        return _digest([hdphmt.__version__, *self.words], self.files)
+        return _digest([hdphmt.__version__, *self.words], self.paths)
 
-    def history(self, stamp: tuple[str, str], source: Path, noises: list[str]) -> str:
-        """What a result says of itself. The last line tells a repeated command that it is done."""
-        words = ["hdphmt", self.words[0], _named(source).name, *self.words[1:]]
-        lines = [f"{shlex.join(words)} (version {hdphmt.__version__})", *noises]
+
+@attrs.frozen
+class Record:
+    """What the results of a command on some sources say of themselves."""
+
+    command: Command
+    places: list[Destination]
+
+    @cached_property
+    def _digest(self) -> str:
+        reports = (one.report.name for one in self.places if one.report)
+        return _digest(reports, (one.source for one in self.places))
+
+    def text(self, source: Path, noises: list[str], kind: str) -> str:
+        verb, *options = self.command.words
+        words = shlex.join(["hdphmt", verb, _named(source).name, *options])
         wrap = partial(textwrap.wrap, width=_LINE, break_on_hyphens=False)
-        lines = [part for line in lines for part in wrap(printable_ascii(line))]
-        return "\n".join([*lines, "hdphmt run {} on {}".format(*stamp)])
+        lines = map(printable_ascii, [f"{words} (version {hdphmt.__version__})", *noises])
+        stamp = f"hdphmt run {self.command.digest} on {self._digest}: {kind}"
+        return "\n".join([*(part for line in lines for part in wrap(line)), stamp])
+
+    def wanted(self, may_replace: bool) -> set[Path]:
+        """The targets that are still to be written. One that is in the way is refused."""
+        first, targets = self.places[0], [path for one in self.places for path in one.targets]
+        for target in targets:
+            if target.is_dir() and not files.is_store(target):
+                raise InputError(f"{target} is a folder. Give the name of a file.")
+            if not target.parent.is_dir():
+                raise InputError(f"the folder {target.parent} does not exist.")
+        missing = {path for path in targets if not os.path.lexists(path)}
+        if first.is_in_place and _is_result(first.source, self.command):
+            for target in missing:
+                raise InputError(f"{first.source} is a result already, so {target} cannot be made.")
+            return set()
+        if may_replace:
+            return set(targets)
+        kinds = {one.output: "result" for one in self.places}
+        kinds |= {one.std: "deviations" for one in self.places if one.std}
+        # A report holds no record, and is taken for this command's if the results beside it are.
+        for target in [one for one in kinds if one not in missing] or set(targets) - missing:
+            stamps = _stamps(target)
+            if not stamps or (self.command.digest, self._digest, kinds.get(target)) not in stamps:
+                what = "is the input" if first.is_in_place and target == first.output else "exists"
+                raise InputError(f"{target} {what}. Give --overwrite to replace it.")
+        return missing
 
 
 def _digest(words: Iterable[str], paths: Iterable[Path]) -> str:
     whole = hashlib.sha256(ascii(list(words)).encode())
     for path in paths:
-        members = path.rglob("*") if is_store(path) else path.glob("[!.]*")
+        members = path.rglob("*") if files.is_store(path) else path.glob("[!.]*")
         for file in sorted(filter(Path.is_file, [path, *members])):
             with suppress(OSError), file.open("rb") as opened:  # its reader reports the fault
                 whole.update(hashlib.file_digest(opened, "sha256").digest())
     return whole.hexdigest()[:16]
 
 
-def _stamps(path: Path) -> set[tuple[str, str]]:
+def _stamps(path: Path) -> set[tuple[str, str, str]]:
     """Of the last command that each of a file's series went through."""
     with suppress(Error):
         return {stamp for text in histories(path) for stamp in _STAMP.findall(text)[-1:]}
     return set()
 
 
+def _is_result(path: Path, command: Command) -> bool:
+    return any(stamp[0] == command.digest for stamp in _stamps(path))
+
+
 def run_batch(job: Job, command: Command, given: dict[str, Any]) -> None:
     """Restore every file that can be, and report on each. `given` are the command's options."""
-    outputs, may_replace = (given["output"], given["std"], given["report"]), given["overwrite"]
-    folders = {Path(one) if _names_folder(one) else Path(one).parent for one in outputs if one}
+    outputs = [given[key] for key in ("output", "std", "report") if given[key]]
+    folders = {Path(one) if _names_folder(one) else Path(one).parent for one in outputs}
     left = [hidden for folder in folders for hidden in recover(folder)]
-    settings = command.digest
-    planned = _destinations(given["inputs"], *outputs, job.as_float, settings)
-    _check_distinct(planned)
-    groups = [[one] for one in planned]
-    if job.reading.stack:
-        planned.sort(key=lambda one: _natural(one.source))
-        groups = [[planned[0], *(attrs.evolve(one, report=None) for one in planned[1:])]]
-        if any(one.is_in_place for one in planned):
-            raise InputError("--stack cannot replace its inputs. Give -o another folder.")
-    for name, path in zip(filter(None, outputs), planned[0].targets, strict=True):
-        if path != Path(name):
-            make_folder(path.parent)
-    if planned[0].report:
-        from hdphmt.plots.canvas import check_figure_format
+    runs = [Run(job, places) for places in _planned(job, command, given)]
 
-        check_figure_format(planned[0].report)
-
-    def attempt(places: list[Destination]) -> tuple[bool, str]:
-        first, targets = places[0], [path for one in places for path in one.targets]
-        run = Run(job, places)
+    def attempt(run: Run) -> tuple[bool, str]:
+        first, record = run.places[0], Record(command, run.places)
+        targets = [path for one in run.places for path in one.targets]
         try:
-            stamp = settings, _digest((path.name for path in targets), (p.source for p in places))
-            if wanted := _wanted(places, stamp, may_replace):
-                with not_replacing(*([] if may_replace else wanted)):
-                    run.write(wanted, partial(command.history, stamp))
+            if wanted := record.wanted(given["overwrite"]):
+                with not_replacing(*([] if given["overwrite"] else wanted)):
+                    run.write(wanted, record.text)
         except (Error, MemoryError) as error:
             cause = str(error) if isinstance(error, Error) else "there is not enough memory."
-            is_named = any(str(path) in cause for path in (*targets, *(p.source for p in places)))
+            is_named = any(str(path) in cause for path in (*targets, first.source))
             return False, cause if is_named else f"{first.source}: {cause}"
         for target in targets:
             clear(left, target)
-        more = f", and {len(places) - 1} more as one stack" * bool(places[1:])
+        more = f", and {len(run.places) - 1} more as one stack" * bool(run.places[1:])
         notes = dict.fromkeys(run.notes if wanted else ["done already"])
         return True, "\n  ".join([f"{first.source} -> {first.output}{more}", *notes])
 
-    def outcomes() -> Iterator[tuple[bool, str]]:
-        shapes = {one.source: _shapes(one.source, job) for one in planned} if groups[1:] else {}
-        numbered = Counter(
-            (re.sub(r"\d+", "0", path.name), own) for path, own in shapes.items() if own
-        )
-        for _, count in numbered.most_common(1):
-            if count > 1:
-                logger.info(
-                    "%d numbered files have one shape. If they are the frames of a film or the "
-                    "slices of a volume, --stack T or --stack Z restores them together.",
-                    count,
-                )
-        small = {
-            path for path, own in shapes.items() if sum(map(math.prod, own)) <= _SMALL_FILE_VALUES
-        }
-        yield from parallel_map(attempt, (one for one in groups if one[0].source in small))
-        yield from map(attempt, (one for one in groups if one[0].source not in small))
-
-    failures = 0
-    for written, report in progress(outcomes(), "files", len(groups)) if groups[1:] else outcomes():
-        if not (written or groups[1:]):
+    small, failures = _small_runs(runs) if runs[1:] else set(), 0
+    outcomes = chain(
+        parallel_map(attempt, (run for run in runs if run in small)),
+        map(attempt, (run for run in runs if run not in small)),
+    )
+    for written, report in progress(outcomes, "files", len(runs)) if runs[1:] else outcomes:
+        if not (written or runs[1:]):
             raise InputError(report)
         # A warning is shown even to those who asked for quiet.
         level = logging.WARNING if "\n  warning:" in report else logging.INFO
         logger.log(level if written else logging.ERROR, "%s%s", "Error: " * (not written), report)
         failures += not written
     if failures:
-        raise InputError(f"{failures} of {len(groups)} files were not written.")
+        raise InputError(f"{failures} of {len(runs)} files were not written.")
 
 
-def _wanted(places: list[Destination], stamp: tuple[str, str], may_replace: bool) -> set[Path]:
-    """The targets that are still to be written. One that is in the way is refused."""
-    targets = [path for one in places for path in one.targets]
-    for target in targets:
-        if target.is_dir() and not is_store(target):
-            raise InputError(f"{target} is a folder. Give the name of a file.")
-        if not target.parent.is_dir():
-            raise InputError(f"the folder {target.parent} does not exist.")
-    missing, first = {path for path in targets if not os.path.lexists(path)}, places[0]
-    if first.is_in_place and stamp[0] in {settings for settings, _ in _stamps(first.source)}:
-        for target in missing:
-            raise InputError(f"{first.source} is a result already, so {target} cannot be made.")
-        return set()
-    if may_replace:
-        return set(targets)
-    # A report holds no history, and is taken for ours if the results beside it are.
-    results = [p for one in places for p in (one.output, one.std) if p and p not in missing]
-    for target in results or set(targets) - missing:
-        if stamp not in _stamps(target):
-            what = "is the input" if first.is_in_place and target == first.output else "exists"
-            raise InputError(f"{target} {what}. Give --overwrite to replace it.")
-    return missing
-
-
-def _shapes(source: Path, job: Job) -> tuple[tuple[int, ...], ...]:
-    with (
-        suppress(Error),
-        open_image(source, job.reading) as found,
-    ):  # a fault is reported when its turn comes
-        return tuple(one.array.shape for one in found)
-    return ()
-
-
-def _natural(path: Path) -> list[str | int]:
-    """A key that puts t2 before t10."""
-    return [int(part) if at % 2 else part for at, part in enumerate(re.split(r"(\d+)", str(path)))]
+def _small_runs(runs: list[Run]) -> set[Run]:
+    """Those that may share the threads. Files that look like one stack are pointed out."""
+    small, alike = set(), Counter[Any]()
+    for run in runs:
+        source = run.places[0].source
+        with suppress(Error), files.open_image(source, run.job.reading) as found:
+            shapes = tuple(one.array.shape for one in found)
+            alike[re.sub(r"\d+", "0", source.name), shapes] += 1
+            small |= {run} if sum(map(math.prod, shapes)) <= _SMALL_FILE_VALUES else set()
+    if (count := max(alike.values(), default=0)) > 1:
+        logger.info(
+            "%d numbered files have one shape. If they are the frames of a film or the slices of "
+            "a volume, --stack T or --stack Z restores them together.",
+            count,
+        )
+    return small
 
 
 def sources_of(inputs: Sequence[Path], wants_file: bool = False) -> list[Path]:
-    """The pictures among files and folders, each once."""
+    """The pictures among files and folders, each once, with t2 before t10."""
     listed = (source for given in inputs for source in _pictures(given, wants_file))
-    if not (sources := list({source.resolve(): source for source in listed}.values())):
+    if not (sources := {source.resolve(): source for source in listed}.values()):
         raise InputError(
-            f"no pictures ({suffixes()}) in {', '.join(map(str, inputs))}. "
+            f"no pictures ({files.suffixes()}) in {', '.join(map(str, inputs))}. "
             "Subfolders are not searched."
         )
-    return sources
+    return sorted(sources, key=lambda path: re.sub(r"\d+", lambda n: n[0].zfill(30), str(path)))
 
 
-def _destinations(
-    inputs: Sequence[Path],
-    output: str,
-    std: str | None,
-    report: str | None,
-    as_float: bool,
-    settings: str,
-) -> list[Destination]:
-    """Pair each picture with its results. Those of a folder or several inputs go into folders."""
-    wants_file = len(inputs) == 1 and not _names_folder(output) and named_format(Path(output))[0]
+def _planned(job: Job, command: Command, given: dict[str, Any]) -> list[list[Destination]]:
+    """Pair each picture with its results, in a list for each run, and make their folders."""
+    inputs, output, folders = given["inputs"], given["output"], set()
+    wants_file = (
+        len(inputs) == 1 and not _names_folder(output) and files.named_format(Path(output))[0]
+    )
     sources = sources_of(inputs, bool(wants_file))
-    is_folder = inputs[0].is_dir() and not is_store(inputs[0])
+    is_folder = inputs[0].is_dir() and not files.is_store(inputs[0])
     several = len(inputs) > 1 or sources != [inputs[0]] or (is_folder and not wants_file)
 
-    def placed(given: str, name: str) -> Path:
-        path = Path(given)
-        if not (several or _names_folder(given)):
-            return path
-        if is_store(path) or (not path.is_dir() and (named_format(path)[0] or path.exists())):
+    def placed(option: str | None, name: str) -> Any:
+        if not option or not (several or _names_folder(option)):
+            return option and Path(option)
+        path = Path(option)
+        if files.is_store(path) or (
+            not path.is_dir() and (files.named_format(path)[0] or path.exists())
+        ):
             raise InputError(f"with a folder or several inputs, {path} must be a folder.")
+        folders.add(path)
         return path / name
 
     planned = [
         Destination(
             source,
-            placed(output, _result_name(source, as_float)),
-            placed(std, _result_name(source, True)) if std else None,
-            placed(report, f"{_named(source).name}.report.png") if report else None,
+            placed(output, _result_name(source, job.as_float)),
+            placed(given["std"], _result_name(source, True)),
+            placed(given["report"], f"{_named(source).name}.report.png"),
         )
         for source in sources
     ]
     # An earlier run may have left results of another format among its inputs.
     made = {one.output.resolve() for one in planned if not one.is_in_place}
-    return [
-        one
-        for one in planned
-        if one.source.resolve() not in made or settings not in dict(_stamps(one.source))
-    ]
+    earlier = {path for path in sources if path.resolve() in made and _is_result(path, command)}
+    planned = [one for one in planned if one.source not in earlier]
+    _check_distinct(planned)
+    if job.reading.stack and any(one.is_in_place for one in planned):
+        raise InputError("--stack cannot replace its inputs. Give -o another folder.")
+    if planned[0].report:
+        from hdphmt.plots.canvas import check_figure_format
+
+        check_figure_format(planned[0].report)
+    for folder in folders:
+        make_folder(folder)
+    if job.reading.stack:
+        return [[planned[0], *(attrs.evolve(one, report=None) for one in planned[1:])]]
+    return [[one] for one in planned]
 
 
 def _pictures(given: Path, wants_file: bool) -> list[Path]:
     """A folder's pictures, or the folder itself if it is one: a store, or a DICOM series."""
-    if not given.is_dir() or is_store(given):
+    if not given.is_dir() or files.is_store(given):
         return [given]
-    files = list_images(given)
-    kinds = {type(named_format(file)[0]) for file in files}
-    whole = (one for one in formats() if wants_file or kinds <= {type(one)})
-    return [given] if any(one.recognises(given) for one in whole) else files
+    pictures = files.list_images(given)
+    kinds = {type(files.named_format(file)[0]) for file in pictures}
+    whole = (one for one in files.formats() if wants_file or kinds <= {type(one)})
+    return [given] if any(one.recognises(given) for one in whole) else pictures
 
 
 def _names_folder(given: str) -> bool:
     path = Path(given)
     if path.is_dir():
-        return not is_store(path)
+        return not files.is_store(path)
     # A shell completes a store's name with a slash.
-    return given.endswith(("/", "\\")) and not named_format(path)[0]
+    return given.endswith(("/", "\\")) and not files.named_format(path)[0]
 
 
 def _named(source: Path) -> Path:
@@ -263,11 +257,14 @@ def _named(source: Path) -> Path:
 
 def _result_name(source: Path, floats: bool) -> str:
     """The source's name, if its format can hold the result."""
-    own, stem = named_format(_named(source))
+    own, stem = files.named_format(_named(source))
     if own is None and source.is_dir():
-        own, stem = next(one for one in formats() if one.recognises(source)), _named(source).name
-        return stem + (own.suffixes[0] if can_write(own) else ".ome.tif")
-    if own is None or not can_write(own):
+        own, stem = (
+            next(one for one in files.formats() if one.recognises(source)),
+            _named(source).name,
+        )
+        return stem + (own.suffixes[0] if files.can_write(own) else ".ome.tif")
+    if own is None or not files.can_write(own):
         return stem + (".ome.tif" if own else ".tif")
     try:
         if floats:

@@ -1,7 +1,7 @@
 """Restoring one file into another, or several files as one stack, a few planes at a time."""
 
 import tempfile
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
 from contextlib import ExitStack
 from pathlib import Path
 from typing import IO, Any
@@ -63,11 +63,13 @@ class Run:
     """A job on the sources of `places`. It gathers `notes` for the user."""
 
     job: Job
-    places: Sequence[Destination]
+    places: list[Destination]
     notes: list[str] = attrs.field(factory=list)
     _samples: list[Any] = attrs.field(factory=list)
 
-    def write(self, wanted: Collection[Path], history: Callable[[Path, list[str]], str]) -> None:
+    def write(
+        self, wanted: Collection[Path], history: Callable[[Path, list[str], str], str]
+    ) -> None:
         """Write all the `wanted` targets or none. `history` words a record, given the noise."""
         job, places, first = self.job, self.places, self.places[0]
         with ExitStack() as resources:
@@ -98,11 +100,12 @@ class Run:
                 for source, work, noise, kept in zip(
                     files[at], works, noises, storages[at], strict=True
                 ):
-                    series = _with_history(source.series, history(place.source, noise))
+                    series = _with_history(source.series, history(place.source, noise, "result"))
                     mean, *std = (files.part(sink.array, at) for sink in work.sinks)
                     result = encoded(series, mean, Storage.of(series).floats if lost else kept)
                     results.append(attrs.evolve(result, deviations=std[0] if std else None))
-                    deviations += [deviation_series(series, one) for one in std]
+                    like = _with_history(source.series, history(place.source, noise, "deviations"))
+                    deviations += [deviation_series(like, one) for one in std]
                     self.notes += [*series.notes, *_type_note(series, result, lost)]
                 if place.output in wanted:
                     self.notes += write_series(temporary[place.output], results, name=place.output)
