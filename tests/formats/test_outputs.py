@@ -250,9 +250,10 @@ def test_xmp_is_kept_without_its_thumbnail(suffix):
     thumbnail = base64.b64encode(stream.getvalue())
     xmp = b"<x:xmpmeta>CC BY 4.0<xmp:Thumbnails>%s</xmp:Thumbnails></x:xmpmeta>" % thumbnail
     exif = Image.Exif()
-    exif.get_ifd(0x8769)[0x927C] = b"Nikon" + stream.getvalue()
+    exif[0x8769] = {0x927C: b"Nikon" + stream.getvalue()}
     Image.fromarray(BYTES).save("in.jpg", xmp=xmp, exif=exif)
-    assert "maker note" in run(f"in.jpg -o first.{suffix} --sigma 10")
+    said = run(f"in.jpg -o first.{suffix} --sigma 10")
+    assert "maker note" in said and "XMP" not in said
     assert "not kept" not in run(f"first.{suffix} -o out.{suffix} --sigma 10")
     written = Path(f"out.{suffix}").read_bytes()
     assert b"CC BY 4.0" in written and thumbnail not in written and stream.getvalue() not in written

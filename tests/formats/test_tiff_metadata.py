@@ -110,8 +110,12 @@ def test_imagej_units_are_converted_and_may_hold_a_micro_sign(folder):
 
 
 def test_white_at_zero_follows_the_bits_that_are_used():
-    options = {"photometric": "miniswhite", "bitspersample": 12, "metadata": None}
-    tifffile.imwrite("in.tif", NOISY, **options)
+    bits = np.unpackbits(NOISY.astype(">u2").view("u1")).reshape(-1, 16)[:, 4:]
+    packed = np.packbits(bits).reshape(len(NOISY), -1)
+    tifffile.imwrite("in.tif", packed, photometric="miniswhite", metadata=None)
+    with tifffile.TiffFile("in.tif", mode="r+") as file:
+        for tag, value in {"ImageWidth": NOISY.shape[1], "BitsPerSample": 12}.items():
+            file.pages[0].tags[tag].overwrite(value)
     denoise("in.tif -o out.tif")
     assert (tifffile.imread("out.tif") - 10 * scene(40, 56)).std() < 36
 

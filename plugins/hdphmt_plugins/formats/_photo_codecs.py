@@ -2,7 +2,6 @@
 
 import io
 import logging
-import re
 import struct
 import zlib
 from collections.abc import Callable, Iterator
@@ -212,16 +211,14 @@ def _described(
     has_preview = shared.without_pictures(camera.get(ExifTags.Base.MakerNote, b"")) is None
     if has_preview:
         del camera[ExifTags.Base.MakerNote]
-    xmp = re.sub(rb'(tiff:Orientation(="|>))\d', rb"\g<1>1", image.info.get("xmp", b""))
     samples = colours + has_alpha
     shape = (height, width, samples) if samples > 1 else (height, width)
     metadata = {
         shared.ICC_PROFILE: image.info.get("icc_profile"),
         shared.EXIF: upright.tobytes() if upright else None,
-        shared.XMP: shared.without_pictures(xmp),
+        **shared.xmp(image.info.get("xmp", b"")),
         shared.HISTORY: shared.text(history),
         _COMMENT: image.format == "JPEG" and image.info.get("comment"),
-        "XMP that holds a picture": shared.without_pictures(xmp) is None,
         "EXIF maker note that holds a thumbnail": has_preview,
         "IPTC and Photoshop blocks": "photoshop" in image.info,
         shared.CMYK: image.mode == "CMYK",

@@ -107,6 +107,12 @@ def without_pictures(data: bytes) -> bytes | None:
     return None if _PICTURE.search(data) else data
 
 
+def xmp(packet: bytes) -> dict[str, Any]:
+    """The entry for pixels that have been turned upright."""
+    kept = without_pictures(re.sub(rb'(tiff:Orientation(="|>))\d', rb"\g<1>1", packet))
+    return {"XMP that holds a picture": True} if kept is None else {XMP: kept}
+
+
 def is_preview(name: str) -> bool:
     return bool(_PREVIEW.fullmatch(name))
 

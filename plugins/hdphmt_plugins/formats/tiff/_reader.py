@@ -218,6 +218,8 @@ def _described(file: Any, stored: Any, is_turned: bool) -> dict[str, Any]:
     metadata: dict[str, Any] = {shared.ICC_PROFILE: page.iccprofile, **_tags.tag_names(page)}
     metadata[shared.HISTORY] = shared.text(page.tags.valueof(_tags.HISTORY, ""))
     metadata[shared.GRID] = _map_grid(page)
+    if (xmp := page.tags.valueof(_tags.XMP)) and not isinstance(xmp, tuple):
+        metadata |= shared.xmp(xmp.encode() if isinstance(xmp, str) else bytes(xmp))
     steps: dict[str, tuple[Any, Any]] = {}
     imagej = file.imagej_metadata if stored.kind == "imagej" else {}
     unit = imagej.get("unit") or _UNITS.get(page.resolutionunit)

@@ -72,7 +72,7 @@ def tag_names(page: Any) -> dict[str, bool]:
     return {
         f"TIFF tag {tag.name}": True
         for tag in page.tags.values()
-        if tag.code not in {*_STORAGE, *IMAGEJ, DESCRIPTION, SOFTWARE} and tag.count
+        if tag.code not in {*_STORAGE, *IMAGEJ, DESCRIPTION, SOFTWARE, XMP} and tag.count
     }
 
 

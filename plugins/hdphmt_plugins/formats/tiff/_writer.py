@@ -191,7 +191,7 @@ def _page_options(series: Series, details: Details) -> dict[str, Any]:
         tags.append((_tags.MAX_VALUE, "H", samples, [int(highest)] * samples, False))
     if history := series.metadata.get(shared.HISTORY):
         tags.append((_tags.HISTORY, "s", 0, history.encode(), True))
-    if xmp := series.metadata.get(shared.XMP):
+    if DETAILS not in series.metadata and (xmp := series.metadata.get(shared.XMP)):
         tags.append((_tags.XMP, "B", len(xmp), xmp, True))
     if no_data is not None:
         tags.append((_tags.NO_DATA, "s", 0, f"{white - no_data if white else no_data:.17g}", False))
