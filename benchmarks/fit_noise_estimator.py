@@ -1,6 +1,6 @@
-"""Fit the noise estimator's regressions and prices to simulated noise, and write `fitted.npz`.
+"""Fit the noise estimator's regressions and penalties to simulated noise, and write `fitted.npz`.
 
-python benchmarks/fit_noise_estimator.py DATA/train400 [levels] [prices] [grey] [cloth] [colour]
+python benchmarks/fit_noise_estimator.py DATA/train400 [levels] [penalties] [grey] [colour]
     [camera]
 
 The later parts read pictures through the earlier ones. Errors are printed for held-out examples.
@@ -13,39 +13,37 @@ from pathlib import Path
 import attrs
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from random_noise import Example, camera_example, colour_example, grey_cloth_example, grey_example
+from random_noise import Example, camera_example, colour_example, grey_example, kind_example
 from simulated_noise import Floats, Rng
 from simulated_scenes import Scenes
 
 from hdphmt_core import NoiseSample
-from hdphmt_plugins.restore.noise.estimation import laws, levels, selection
-from hdphmt_plugins.restore.noise.estimation.blocks import DCT, SIDE, halved
-from hdphmt_plugins.restore.noise.estimation.field import at_places
-from hdphmt_plugins.restore.noise.estimation.floor import RING_SIZES, RINGS
-from hdphmt_plugins.restore.noise.estimation.regression import (
+from hdphmt_plugins.restore.noise import laws, levels
+from hdphmt_plugins.restore.noise.blocks import DCT, RING_SIZES, RINGS, SIDE, halved
+from hdphmt_plugins.restore.noise.fit import NoiseFit, field_under
+from hdphmt_plugins.restore.noise.record import OPPONENT, at_places
+from hdphmt_plugins.restore.noise.regression import (
     FITTED,
     Regression,
     distances,
     fitted_arrays,
     regression,
 )
-from hdphmt_plugins.restore.noise.estimation.spectrum import COLOUR_KINDS, GREY_KINDS, OPPONENT
-from hdphmt_plugins.restore.noise.estimation.survey import Survey
+from hdphmt_plugins.restore.noise.spectrum import COLOUR_KINDS, GREY_KINDS
 from hdphmt_plugins.restore.noise.stabiliser import Stabiliser
+from hdphmt_plugins.restore.noise.statistics import BlockStatistics
 
 COUNTS = {
     "levels": 1500,
-    "prices": 900,
-    "grey": 8000,
-    "cloth": 12000,
+    "penalties": 900,
+    "grey": 12000,
     "colour": 3500,
     "camera": 12000,
 }
-SEEDS = {"levels": 0, "grey": 1, "colour": 2, "camera": 3, "cloth": 4}
+SEEDS = {"levels": 0, "grey": 1, "colour": 2, "camera": 3}
 CHUNK = 500
-FALSE_ALARMS = 0.02  # the share of pictures in which a needless law beats its price
-DOUBTED = 0.1  # the share of ordinary scenes under correlated noise that are called textured
-MIN_PRICED_SIGMA = 3  # under fainter noise, a needless law does no harm
+FALSE_ALARMS = 0.02  # the share of pictures in which a needless law beats its penalty
+MIN_SIGMA = 3  # under fainter noise, a needless law does no harm
 MIN_LOG_SHARE = -4.0  # noise that is so far under the floor does not matter
 Rows = dict[str, Floats]
 
@@ -120,8 +118,8 @@ def write(arrays: dict[str, Floats]) -> None:
 
 def examples(
     scenes: Scenes, numbers: range, part: str, draw: Callable[[Scenes, Rng], Example]
-) -> Iterator[tuple[Example, Survey, Floats]]:
-    """Each with its survey, and its noise cut as the survey's crops are."""
+) -> Iterator[tuple[Example, BlockStatistics, Floats]]:
+    """Each with its statistics, and its noise cut as the statistics's crops are."""
     for number in numbers:
         rng = np.random.default_rng([SEEDS[part], number])
         example = draw(scenes, rng)
@@ -129,8 +127,8 @@ def examples(
         if rng.random() < 0.06:  # a stack of small planes
             side = int(rng.integers(18, 48))
             crops, noise = (_cut(one[0], side) for one in (crops, noise))
-        if (survey := Survey(NoiseSample.of_planes(crops))).is_large_enough:
-            yield example, survey, noise
+        if (statistics := BlockStatistics(NoiseSample.of_planes(crops))).is_large_enough:
+            yield example, statistics, noise
 
 
 def _cut(planes: Floats, side: int) -> Floats:
@@ -145,12 +143,14 @@ def noise_rings(noise: Floats, corners: Floats) -> Floats:
     return np.asarray((pixels @ np.kron(DCT, DCT).T) ** 2 @ RINGS.T / RING_SIZES)
 
 
-def true_spectra(survey: Survey, noise: Floats, stabilisers: Sequence[Stabiliser]) -> Floats:
+def true_spectra(
+    statistics: BlockStatistics, noise: Floats, stabilisers: Sequence[Stabiliser]
+) -> Floats:
     """(C, 9): the stabilised noise's energies, as in `Description.floor`."""
     found: list[Floats] = []
-    for scale, blocks in enumerate(survey.pyramid):
+    for scale, blocks in enumerate(statistics.pyramid):
         if len(blocks):
-            variances = survey.relative_variances(stabilisers, scale)[..., None]
+            variances = statistics.relative_variances(stabilisers, scale)[..., None]
             rings = (noise_rings(noise, blocks.corners) / variances).mean(axis=1)
         found.append(rings[:, :1] if scale else rings)
         noise = halved(noise)
@@ -158,15 +158,15 @@ def true_spectra(survey: Survey, noise: Floats, stabilisers: Sequence[Stabiliser
 
 
 def gather_levels(scenes: Scenes, numbers: range) -> Iterator[Rows]:
-    for example, survey, noise in examples(scenes, numbers, "levels", grey_example):
+    for example, statistics, noise in examples(scenes, numbers, "levels", grey_example):
         if example.kind == "none":
             continue
-        rings = noise_rings(noise, survey.blocks.corners)[0, :, levels.READ_FROM :]
+        rings = noise_rings(noise, statistics.blocks.corners)[0, :, levels.READ_FROM :]
         energies = np.average(rings, axis=1, weights=RING_SIZES[levels.READ_FROM :])
-        cells = (survey.centres() // (99, 64, 64)) @ (0, 9, 1)
-        groupings = levels.brightness_groups(survey.blocks.means[0]), cells
+        cells = (statistics.centres() // (99, 64, 64)) @ (0, 9, 1)
+        groupings = levels.brightness_groups(statistics.blocks.means[0]), cells
         for groups in (np.unique(one, return_inverse=True)[1] for one in groupings):
-            features, base, _ = levels.group_features(survey.floors[0], groups)
+            features, base, _ = levels.group_features(statistics.floors[0], groups)
             truth = np.bincount(groups, energies) / np.bincount(groups)
             targets = np.log(truth / base + 1e-9).clip(MIN_LOG_SHARE, 2)
             yield {"features": features, "targets": targets}
@@ -179,19 +179,24 @@ def fit_levels(rows: Rows) -> None:
 
 
 def gather_grey(scenes: Scenes, numbers: range) -> Iterator[Rows]:
-    for example, survey, noise in examples(scenes, numbers, "grey", grey_example):
-        account = selection.account_of(survey)
-        found = account.spectrum.channels[0]
-        if account.field is not None:
+    for example, statistics, noise in examples(scenes, numbers, "grey", kind_example):
+        noise_fit = NoiseFit.of(statistics, None, None)
+        found, original = noise_fit.spectrum.channels[0], noise
+        if noise_fit.field is not None:
             frame = np.indices(noise.shape[2:]).reshape(2, -1).T / noise.shape[2:]
-            logs = at_places(account.field.log_variances, frame).reshape(noise.shape[2:])
-            noise = noise * np.exp(-logs / 2)
-        truth = true_spectra(survey, noise, laws.LAWS[account.law](account.survey)) + 1e-30
-        white = np.average(truth[:, : len(RINGS)], axis=1, weights=RING_SIZES) / found.unit
+            noise = noise / at_places(noise_fit.field.factors, frame).reshape(noise.shape[2:])
+        truth = true_spectra(statistics, noise, noise_fit.curves) + 1e-30
+        # White noise is measured under the law that is fitted to it as such.
+        plain = NoiseFit.of(statistics.as_white, None, False)
+        levelled = plain.spectrum.channels[0]
+        energies = true_spectra(statistics, original, plain.curves)[:, : len(RINGS)] + 1e-30
+        white = np.average(energies, axis=1, weights=RING_SIZES) / levelled.unit
         yield {
+            "white_features": levelled.features[None],
             "features": found.features[None],
-            "kind_features": account.features,
+            "kind_features": noise_fit.features,
             "kinds": np.array([GREY_KINDS.index(example.kind)]),
+            "textured": np.array([example.is_textured]),
             "shares": np.log(truth / found.floor).clip(MIN_LOG_SHARE, 3),
             "white": np.log(white).clip(MIN_LOG_SHARE, 3),
         }
@@ -200,49 +205,37 @@ def gather_grey(scenes: Scenes, numbers: range) -> Iterator[Rows]:
 def fit_grey(rows: Rows) -> None:
     features, kinds = rows["features"], rows["kinds"]
     store_kinds("grey-kind", rows["kind_features"], kinds)
-    store("white", features[kinds == 1], rows["white"][kinds == 1])
-    store("correlated", features[kinds > 0], rows["shares"][kinds > 0], 1500)
+    store("white", rows["white_features"][kinds == 1], rows["white"][kinds == 1], 1500)
+    noisy = (kinds > 0) & ~rows["textured"]
+    store("correlated", features[noisy], rows["shares"][noisy], 1500)
 
 
-def gather_cloth(scenes: Scenes, numbers: range) -> Iterator[Rows]:
-    for example, survey, _ in examples(scenes, numbers, "cloth", grey_cloth_example):
-        account = selection.account_of(survey)
-        if example.kind != "none" and not account.is_white:
-            yield {"features": account.features, "textured": np.array([float(example.is_textured)])}
-
-
-def fit_cloth(rows: Rows) -> None:
-    scores = store("grey-textured", rows["features"], rows["textured"], 1200, 0.3)[:, 0]
-    held = slice(len(scores) * 9 // 10, None)
-    write({"price.texture": np.quantile(scores[held][rows["textured"][held] == 0], 1 - DOUBTED)})
-
-
-def gather_prices(scenes: Scenes, numbers: range) -> Iterator[Rows]:
-    for example, survey, _ in examples(scenes, numbers, "levels", grey_example):
-        if example.law in ("constant", "line") and example.noise.std() > MIN_PRICED_SIGMA:
-            flat, line, curve = laws.costs(survey).values()
+def gather_penalties(scenes: Scenes, numbers: range) -> Iterator[Rows]:
+    for example, statistics, _ in examples(scenes, numbers, "levels", grey_example):
+        if example.law in ("constant", "line") and example.noise.std() > MIN_SIGMA:
+            flat, line, curve = laws.costs(statistics).values()
             is_flat = example.law == "constant"
             yield {
                 "line": np.array([flat - line] * is_flat),
                 "curve": np.array([(flat if is_flat else line) - curve]),
-                "field": np.array([selection.field_under(survey, example.law).gain]),
+                "field": np.array([field_under(statistics, example.law).gain]),
             }
 
 
-def fit_prices(rows: Rows) -> None:
-    prices = {law: np.quantile(gains, 1 - FALSE_ALARMS) for law, gains in rows.items()}
+def fit_penalties(rows: Rows) -> None:
+    penalties = {law: np.quantile(gains, 1 - FALSE_ALARMS) for law, gains in rows.items()}
     # Texture that goes with brightness imitates a curve, and is then lost.
-    prices["curve"] = np.quantile(rows["curve"], 1 - FALSE_ALARMS / 5)
+    penalties["curve"] = np.quantile(rows["curve"], 1 - FALSE_ALARMS / 5)
     for law in ("curve", "field"):  # each must also beat a line that fits as well
-        prices[law] = max(prices[law], 0) + prices["line"]
-    write({f"price.{law}": price for law, price in prices.items()})
-    print("prices:", {law: round(float(price), 1) for law, price in prices.items()})
+        penalties[law] = max(penalties[law], 0) + penalties["line"]
+    write({f"penalty.{law}": penalty for law, penalty in penalties.items()})
+    print("penalties:", {law: round(float(penalty), 1) for law, penalty in penalties.items()})
 
 
 def gather_colour(scenes: Scenes, numbers: range) -> Iterator[Rows]:
-    for example, survey, _ in examples(scenes, numbers, "colour", colour_example):
+    for example, statistics, _ in examples(scenes, numbers, "colour", colour_example):
         yield {
-            "features": survey.photograph(*laws.luma_curve(survey)).features[None],
+            "features": statistics.photograph(*laws.luma_curve(statistics)).features[None],
             "kinds": np.array([COLOUR_KINDS.index(example.kind)]),
         }
 
@@ -252,10 +245,12 @@ def fit_colour(rows: Rows) -> None:
 
 
 def gather_camera(scenes: Scenes, numbers: range) -> Iterator[Rows]:
-    for example, survey, noise in examples(scenes, numbers, "camera", camera_example):
-        (curve,) = laws.luma_curve(survey)
-        found = survey.photograph(curve)
-        truth = true_spectra(survey.opponent, np.einsum("ac,ncyx->nayx", OPPONENT, noise), [curve])
+    for example, statistics, noise in examples(scenes, numbers, "camera", camera_example):
+        (curve,) = laws.luma_curve(statistics)
+        found = statistics.photograph(curve)
+        truth = true_spectra(
+            statistics.opponent, np.einsum("ac,ncyx->nayx", OPPONENT, noise), [curve]
+        )
         shares = np.log(truth / [one.floor for one in found.channels] + 1e-30)
         yield {
             "features": found.features[None],
@@ -275,9 +270,8 @@ def fit_camera(rows: Rows) -> None:
 
 PARTS = {
     "levels": (gather_levels, fit_levels),
-    "prices": (gather_prices, fit_prices),
+    "penalties": (gather_penalties, fit_penalties),
     "grey": (gather_grey, fit_grey),
-    "cloth": (gather_cloth, fit_cloth),
     "colour": (gather_colour, fit_colour),
     "camera": (gather_camera, fit_camera),
 }

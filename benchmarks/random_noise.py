@@ -35,19 +35,25 @@ def grey_example(scenes: Scenes, rng: Rng) -> Example:
     if pick < 0.06:
         return _in_grey(camera_shot(scenes, rng, side), rng)
     clean = scenes.grey(rng, side)
+    if rng.random() < 0.06:  # overexposed
+        clean = clean * rng.uniform(1.1, 1.6)
     if pick < 0.3:
         return _without_noise(clean if pick > 0.1 else scenes.rough(rng, side), rng)
     return _with_noise(clean[None], rng, is_white=pick < 0.63)
 
 
-def grey_cloth_example(scenes: Scenes, rng: Rng) -> Example:
-    """As `grey_example`, but a third have no flat area."""
+def kind_example(scenes: Scenes, rng: Rng) -> Example:
+    """As `grey_example`; but a third are materials, whose detail must not be taken for noise."""
     if rng.random() < 2 / 3:
         return grey_example(scenes, rng)
-    clean = scenes.cloth(rng, _colour_side(rng))
-    if rng.random() < 0.6:
-        return replace(_in_grey(photographed(clean, rng), rng), is_textured=True)
-    return replace(_with_noise(clean[None, ..., 1], rng, is_white=False), is_textured=True)
+    clean = scenes.material(rng, int(rng.choice([96, 128, 160, 256])))[None]
+    spread = np.subtract(*np.percentile(clean, [75, 25]))
+    sigma = max(spread, 1) * log_uniform(rng, 0.05, 1.5)
+    if rng.random() < 0.5:
+        noisy, law = rng.normal(clean, sigma), "constant"
+    else:
+        noisy, law = rng.poisson(clean * 100 / sigma**2) * sigma**2 / 100, "line"
+    return Example(noisy, noisy - clean, "white", law, is_textured=True)
 
 
 def _in_grey(shot: Example, rng: Rng) -> Example:
@@ -190,7 +196,7 @@ def _with_noise(clean: Floats, rng: Rng, is_white: bool) -> Example:
             counts = rng.gamma(counts / pulse, pulse)
         noise = gain * (counts + noise * rng.choice([0, log_uniform(rng, 0.1, 3)])) - clean
     elif law == "curve":
-        tone = (clean + rng.uniform(5, 40)) / 300
+        tone = (clean.clip(0, 255) + rng.uniform(5, 40)) / 300
         curve = tone ** rng.uniform(0, 1) * (1 - tone) ** rng.uniform(0, 1.5)
         noise *= sigma * curve / curve.mean()
     else:

@@ -81,6 +81,28 @@ class Scenes:
         field = ndimage.gaussian_filter(field, rng.uniform(0.4, 1.5))
         return np.asarray((field - field.mean()) / field.std())
 
+    def material(self, rng: Rng, side: int) -> Floats:
+        """Fine detail from edge to edge, of mean 100: grains, pores, a weave or crowded stars."""
+        if (pick := rng.random()) < 0.2:
+            return stars(rng, side)
+        if pick < 0.3:
+            field = weave(rng, side)
+        elif pick < 0.45:
+            field = ndimage.gaussian_filter(
+                rng.normal(size=(side, side)), log_uniform(rng, 0.5, 2.5)
+            )
+        else:
+            field = pile(rng, side) if pick < 0.65 else self.rough(rng, side)
+            field = ndimage.gaussian_filter(field, log_uniform(rng, 0.2, 1.5))
+        field = (field - field.mean()) / field.std()
+        field = field + rng.choice([0, 0.3, 0.6]) * rng.random() * clouds(rng, side, 1.2)
+        contrast = log_uniform(rng, 0.03, 0.5) * np.exp(
+            0.25 * rng.random() * clouds(rng, side, 2.2)
+        )
+        shaded = 1 + contrast * field if rng.random() < 0.5 else np.exp(contrast * field)
+        picture = shaded.clip(0.02) * np.exp(0.1 * rng.random() ** 2 * clouds(rng, side, 3))
+        return np.asarray(100 * picture / picture.mean())
+
     def specimen(self, rng: Rng, side: int) -> Floats:
         """What a microscope or a scanner might show, mostly on a dark background."""
         kind = rng.integers(4)
@@ -160,6 +182,26 @@ def texture(rng: Rng, side: int) -> Floats:
             pen.ellipse(box, tone)
     picture = ndimage.gaussian_filter(np.asarray(canvas, float), rng.uniform(0.6, 2))[::2, ::2]
     return np.asarray(picture * (1 + rng.uniform(0, 0.2) * clouds(rng, side, 1))).clip(0, 255)
+
+
+def stars(rng: Rng, side: int) -> Floats:
+    """Points of any brightness, some as sharp as a pixel, on a sky of 100."""
+    sky = np.zeros((side, side))
+    count = int(side**2 * log_uniform(rng, 0.002, 0.2))
+    fluxes = log_uniform(rng, 20, 600) * (1 + rng.pareto(log_uniform(rng, 1, 8), count)).clip(
+        0, 300
+    )
+    np.add.at(sky, tuple(rng.integers(side, size=(2, count))), fluxes)
+    return np.asarray(100 + ndimage.gaussian_filter(sky, log_uniform(rng, 0.45, 1.8)))
+
+
+def weave(rng: Rng, side: int) -> Floats:
+    """A few waves that wander a little."""
+    places, period = np.indices((side, side)), log_uniform(rng, 2.8, 12)
+    angles = rng.uniform(0, np.pi) + np.linspace(0, np.pi, rng.integers(1, 4), endpoint=False)
+    phases = np.tensordot(np.c_[np.cos(angles), np.sin(angles)], places, 1) * 2 * np.pi / period
+    wander = rng.choice([0, 2]) * rng.random() * clouds(rng, side, 2)
+    return np.asarray(np.cos(phases + wander).sum(axis=0))
 
 
 def pile(rng: Rng, side: int) -> Floats:

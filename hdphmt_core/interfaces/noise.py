@@ -25,6 +25,10 @@ class NoiseSample:
         The number of planes, and their height and width.
     read_plane : callable
         Gives a sample of any one plane, from its number.
+    repeats : ndarray of shape (n, C, h, w), optional
+        The same places in other frames that show the same scene. NaN where there is none.
+    is_still : bool
+        Whether nothing but noise changes between frames.
 
     Examples
     --------
@@ -37,6 +41,8 @@ class NoiseSample:
     origins: Array
     shape: tuple[int, int, int]
     read_plane: Callable[[int], "NoiseSample"]
+    repeats: Array | None = None
+    is_still: bool = False
 
     @classmethod
     def of_planes(cls, planes: Array) -> "NoiseSample":
@@ -82,10 +88,6 @@ class NoiseModel(Part):
         """As `estimate`, for a model that needs to know where the crops lie."""
         return self.estimate(sample.crops)
 
-    def however_faint(self) -> "NoiseModel":
-        """The model to estimate before deblurring, which would amplify even harmless grain."""
-        return self
-
     def for_tile(self, plane: int, rows: slice, columns: slice) -> "NoiseModel":
         """The model of one tile of one plane, if the noise varies with position or plane.
 
@@ -110,10 +112,6 @@ class NoiseModel(Part):
         `noisy` is what was given to `stabilise`, and both results have its shape.
         """
         return mean, variance
-
-    def doubt(self) -> str | None:
-        """Why the estimate may be wrong, if there is a reason. The user gets it as a warning."""
-        return None
 
     def summary(self) -> str:
         """One line for the user."""

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from hdphmt._estimators.categorizer import Categorizer, TreeFeatures
     from hdphmt._estimators.deblurring import deblur, inpaint
-    from hdphmt._estimators.denoiser import Denoiser, denoise
+    from hdphmt._estimators.denoiser import Denoiser, calibrate, denoise
     from hdphmt._estimators.hdphmt import HDPHMT
     from hdphmt._estimators.image_model import ImageModel
     from hdphmt._loading import load
@@ -22,6 +22,7 @@ __all__ = [
     "Error",
     "ImageModel",
     "TreeFeatures",
+    "calibrate",
     "deblur",
     "denoise",
     "inpaint",
@@ -39,6 +40,7 @@ _HOMES = {
     "ImageModel": "hdphmt._estimators.image_model",
     "Denoiser": "hdphmt._estimators.denoiser",
     "denoise": "hdphmt._estimators.denoiser",
+    "calibrate": "hdphmt._estimators.denoiser",
     "deblur": "hdphmt._estimators.deblurring",
     "inpaint": "hdphmt._estimators.deblurring",
     "load": "hdphmt._loading",

@@ -11,7 +11,7 @@ from hdphmt_core.runtime.config import override, read_toml
 SHIPPED = Path(__file__).parent / "presets"
 # Keys of an experiment that say nothing about how its task is composed.
 EXPERIMENT_KEYS = ("data", "grid")
-_REMOVED_STAGES = ("faint-spots",)
+_REMOVED_STAGES = ("faint-spots", "spot-brightness")
 Preset = str | os.PathLike[str]
 
 

@@ -77,6 +77,33 @@ def test_a_denoiser_of_format_1_opens_whole():
     assert np.std(clean - PICTURE) < 13
 
 
+def test_a_denoiser_with_stages_that_are_gone_gives_its_answer_or_a_better_one():
+    clean = pywt.data.camera()[100:164, 200:280]
+    with np.load(FIXTURES / "answers/denoiser.npz") as answers:
+        noisy, before = answers["noisy"], answers["best"]
+    now = hdphmt.load(FIXTURES / "format-1-denoiser-best.npz").restore(noisy, 20).mean
+    assert np.std(now - clean) < 1.01 * np.std(before - clean)
+    assert np.std(now - before) < 0.3 * np.std(before - clean)
+
+
+@pytest.mark.parametrize("kind", ["photons", "varying"])
+def test_a_noise_model_in_a_file_of_format_1_acts_as_it_did(kind):
+    noise = load_model(FIXTURES / f"format-1-denoiser-{kind}.npz")[1]["task"].noise
+    with np.load(FIXTURES / "answers/denoiser.npz") as answers:
+        local = noise.for_tile(0, slice(0, 64), slice(0, 80))
+        assert_allclose(
+            local.stabilise(answers["noisy"][None]), answers[kind], rtol=1e-5, atol=1e-3
+        )
+        assert_allclose(local.autocovariance(1), answers[f"{kind} lags"], rtol=1e-5)
+
+
+def test_the_names_in_a_denoisers_file_are_the_files_own(saved):
+    with np.load(saved[1]) as file:
+        task = json.loads(file["manifest"].tobytes())["content"]["dict"]["task"]
+    assert list(task["learned"]) == ["fit"]
+    assert task["settings"]["features"]["settings"]["levels"] == 2
+
+
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [

@@ -9,7 +9,7 @@ import pytest
 PUBLIC = {
     "hdphmt": """
         Categorizer Denoiser Error HDPHMT ImageModel TreeFeatures denoise load register run runtime
-        deblur inpaint
+        deblur inpaint calibrate
     """,
     "hdphmt.operators": """
         Convolution Mask Subsampling

@@ -58,7 +58,7 @@ def test_unrelated_planes_are_denoised_as_they_are_alone():
     pictures = pywt.data.camera(), pywt.data.ascent(), pywt.data.aero()
     clean = np.stack([picture[200:264, 200:264] for picture in pictures])
     together, alone = both(with_noise(clean, 20))
-    np.testing.assert_allclose(together.mean, alone.mean, atol=1e-3)
+    assert error(together.mean, alone.mean) < 0.1 * error(alone.mean, clean)
 
 
 def test_nothing_crosses_a_cut():

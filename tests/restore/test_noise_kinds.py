@@ -2,9 +2,7 @@
 
 import subprocess
 import sys
-import warnings
 
-import attrs
 import numpy as np
 import pytest
 import pywt.data
@@ -147,34 +145,10 @@ def photographed(rng, scene):
     return (scene + noise @ [[1, 1, 1], [0, -0.34, 1.77], [1.4, -0.71, 0]]).round().astype("u1")
 
 
-def test_texture_from_edge_to_edge_is_kept_and_warned_of():
+def test_texture_from_edge_to_edge_is_kept_in_a_photograph():
     rng = np.random.default_rng(0)
     relief = ndimage.gaussian_filter(rng.normal(size=(192, 192)), 1.3)
     scene = np.exp(0.06 * relief / relief.std())[..., None] * [170, 140, 100]
     noisy = photographed(rng, scene)
-    denoiser = hdphmt.Denoiser("fast", channel_axis=-1)
-    with pytest.warns(UserWarning, match="no flat area"):
-        found = denoiser.restore(noisy, noise="camera")
+    found = hdphmt.Denoiser("fast", channel_axis=-1).restore(noisy, noise="camera")
     assert np.std(found.mean - scene) < np.std(noisy - scene)
-
-
-def test_texture_from_edge_to_edge_is_warned_of_in_grey():
-    rng = np.random.default_rng(0)
-    relief = ndimage.gaussian_filter(skimage.data.gravel()[:384, :384].astype(float), 1.5)[::2, ::2]
-    noise = ndimage.gaussian_filter(rng.normal(size=relief.shape), 0.7)
-    with pytest.warns(UserWarning, match="no flat area"):
-        FAST.restore(relief / 4 + 100 + 6 * noise / noise.std())
-    assert FAST.restore(PHOTO + 6 * noise / noise.std()).noise.doubt() is None
-
-
-def test_a_flat_area_or_a_given_model_leaves_no_doubt():
-    rng = np.random.default_rng(0)
-    relief = ndimage.gaussian_filter(rng.normal(size=(192, 192)), 1.3)
-    relief *= 0.06 / relief.std() * (np.arange(192) < 96)
-    noisy = photographed(rng, np.exp(relief)[..., None] * [170, 140, 100])
-    denoiser = hdphmt.Denoiser("fast", channel_axis=-1)
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        found = denoiser.restore(noisy, noise="camera").noise
-        denoiser.restore(noisy, noise=attrs.evolve(found, is_textured=True))
-    assert found.doubt() is None

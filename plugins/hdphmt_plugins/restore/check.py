@@ -1,10 +1,11 @@
-"""The check on the result: whether what was removed looks like the noise that was assumed.
+"""The check on what was removed: whether it looks like the noise that was assumed.
 
 Under the right model, the removed part's variance and the posterior variance add up to the noise's
-everywhere; where the picture is flat nearly all of the noise is removed; and neighbours in the
-removed part are no more alike than in the noise.
+everywhere; where the picture is flat nearly all of the noise is removed; and the removed part is
+no more skewed, and its neighbours no more alike, than the noise.
 """
 
+import attrs
 import numpy as np
 
 from hdphmt_core import Array, Estimate, NoisyBlock
@@ -19,6 +20,19 @@ _MIN_TOTAL, _MAX_TOTAL = 0.55, 1.8
 _MIN_TOTAL_IN_PARTS = 0.3
 _MIN_REMOVED = 0.4
 _MAX_EXTRA_CORRELATION = 0.15
+_MAX_SKEWNESS = 0.55
+
+
+@attrs.frozen
+class Removed:
+    """In units of the noise that was assumed. The defaults are those of a right model."""
+
+    flattest: float = 1.0  # its power where most was removed
+    total: float = 1.0  # its power plus the posterior variance, in the typical cell
+    least_total: float = 1.0
+    extra_correlation: float = 0.0
+    skewness: float = 0.0
+    finest: float = 1.0  # the data's own power at the highest frequency, which holds the noise's
 
 
 class ResidualCheck:
@@ -27,8 +41,10 @@ class ResidualCheck:
     def __init__(self, expected_values: int = 0) -> None:
         self._cells: list[Array] = []
         self._step = 1 + expected_values // (_CELL**2 * _MAX_CELLS)
+        self.is_correlated = False  # whether the noise was assumed to be
 
     def add(self, block: NoisyBlock, found: Estimate) -> None:
+        self.is_correlated |= block.autocovariance[0, 0].size > 1
         holes = np.zeros(block.pixels.shape, bool) if block.holes is None else block.holes
         for at in np.ndindex(block.pixels.shape[:3]):
             own = Estimate(found.mean[at], found.variance[at])
@@ -52,7 +68,11 @@ class ResidualCheck:
         assumed = (lags[row + 1, column] + lags[row, column + 1]) / noise
         extra = (products / np.maximum(power, 1e-12) - assumed) / 2
         total = power + variance[kept].mean(axis=(1, 2)) / noise
-        self._cells.append(np.column_stack([power, total, extra]))
+        skewness = np.mean(removed**2 * removed, axis=(1, 2)) / np.maximum(power, 1e-12) ** 1.5
+        near = lags[row - 1 : row + 2, column - 1 : column + 2]
+        expected = np.array([-1, 2, -1]) @ near @ np.array([-1, 2, -1])
+        finest = np.mean(np.diff(np.diff(values[kept]), axis=1) ** 2, axis=(1, 2)) / expected
+        self._cells.append(np.column_stack([power, total, extra, skewness, finest]))
 
     def _cut(self, plane: Array) -> Array:
         rows, columns = (side // _CELL for side in plane.shape)
@@ -60,32 +80,40 @@ class ResidualCheck:
         down, across = np.divmod(np.arange(0, rows * columns, self._step), columns)
         return np.asarray(cells[down, :, across])
 
-    def statistics(self) -> dict[str, float] | None:
-        """In units of the noise that was assumed. None if too little was seen."""
-        cells = np.concatenate(self._cells) if self._cells else np.zeros((0, 3))
-        if len(cells) < _MIN_CELLS:
-            return None
-        power, total, extra = cells.T
-        return {
-            "removed": float(np.quantile(power, 0.95)),
-            "total": float(np.median(total)),
-            "total in parts": float(np.quantile(total, 0.15)),
-            "extra correlation": float(np.median(extra)),
-        }
+    @property
+    def removed(self) -> Removed:
+        if sum(map(len, self._cells)) < _MIN_CELLS:
+            return Removed()
+        power, total, extra, skewness, finest = np.concatenate(self._cells).T
+        least, typical = np.quantile(total, [0.15, 0.5])
+        flattest, extra, finest = (
+            np.quantile(power, 0.95),
+            np.median(extra),
+            np.quantile(finest, 0.15),
+        )
+        return Removed(flattest, typical, least, extra, skewness.mean(), finest)
+
+    @property
+    def is_smoother(self) -> bool:
+        return self.removed.extra_correlation > _MAX_EXTRA_CORRELATION
+
+    @property
+    def is_specimen(self) -> bool:
+        """Whether it has grains or pores, or too little of what was assumed to be everywhere."""
+        found = self.removed
+        return abs(found.skewness) > _MAX_SKEWNESS or found.least_total < _MIN_TOTAL_IN_PARTS
 
     def finding(self) -> str | None:
         """What is amiss, if anything."""
-        found = self.statistics()
-        if found is None:
-            return None
-        if found["extra correlation"] > _MAX_EXTRA_CORRELATION:
+        found = self.removed
+        if self.is_smoother:
             return "what was removed is smoother than the noise that was assumed"
-        if found["total"] < _MIN_TOTAL:
+        if found.total < _MIN_TOTAL or (found.finest < _MIN_REMOVED and not self.is_correlated):
             return "what was removed is much weaker than the noise that was assumed"
-        if found["total in parts"] < _MIN_TOTAL_IN_PARTS:
+        if found.least_total < _MIN_TOTAL_IN_PARTS:
             return "in parts, what was removed is much weaker than the noise that was assumed"
-        if found["total"] > _MAX_TOTAL:
+        if found.total > _MAX_TOTAL:
             return "what was removed is much stronger than the noise that was assumed"
-        if found["removed"] < _MIN_REMOVED:
+        if found.flattest < _MIN_REMOVED:
             return "little was removed, even where the picture is flattest"
         return None

@@ -5,6 +5,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import Self
 
 import attrs
@@ -14,7 +15,10 @@ from hdphmt_core import Array, Estimate, NoiseModel, parallel_map, progress
 from hdphmt_plugins.restore.blocks import Place, Span, Window, tiles, windows
 from hdphmt_plugins.restore.filling import filled
 from hdphmt_plugins.restore.holes import holes_in
-from hdphmt_plugins.restore.measure import Measurement, has_equal_channels, measure
+from hdphmt_plugins.restore.last_step import last_step
+from hdphmt_plugins.restore.measure import Measurement, measure
+from hdphmt_plugins.restore.noise.automatic import AutomaticNoise
+from hdphmt_plugins.restore.sampling import has_equal_channels
 from hdphmt_plugins.restore.stabilised import Stabilised
 from hdphmt_plugins.restore.stack import Stack, float_type, with_nan
 from hdphmt_plugins.restore.task import Denoise
@@ -27,11 +31,10 @@ _TILES_AT_ONCE = 2
 
 @attrs.frozen(eq=False)
 class RestoredPlane:
-    """`mean` and `std` are (C, H, W); `error` is the posterior variance, averaged over data."""
+    """`mean` and `std` are (C, H, W)."""
 
     mean: Array
     std: Array | None
-    error: float
 
     def towards(self, other: "RestoredPlane", share: float) -> "RestoredPlane":
         """A cross-fade that leaves equal values, holes among them, exactly as they are."""
@@ -41,7 +44,7 @@ class RestoredPlane:
                 return np.where(first == second, first, first + share * (second - first))
 
         std = None if self.std is None or other.std is None else faded(self.std, other.std)
-        return RestoredPlane(faded(self.mean, other.mean), std, (self.error + other.error) / 2)
+        return RestoredPlane(faded(self.mean, other.mean), std)
 
 
 @attrs.frozen(eq=False, kw_only=True)
@@ -68,7 +71,10 @@ class Restoration:
     ) -> Self:
         """Measure a stack that has no C axis."""
         axes = stack.related_axes if neighbours and task.uses_neighbours else []
-        measured = measure(stack, noise, data_range, hot_pixels)
+        if not isinstance(noise, AutomaticNoise):  # a model that is named overrules a map
+            stack = attrs.evolve(stack, deviation=None)
+        try_out = partial(task.restore, seed=seed, draft=True)
+        measured = measure(stack, noise, data_range, hot_pixels, try_out)
         return cls(task=task, stack=stack, measured=measured, axes=axes, seed=seed)
 
     @property
@@ -77,12 +83,13 @@ class Restoration:
         noise, stack = self.measured.noise, self.stack
         if not noise.sigma:
             return ["no noise, so left as it is"]
+        summary = "noise as in its map" if stack.deviation else noise.summary()
         if stack.count == 1:
-            return [noise.summary()]
+            return [summary]
         names = {"T": "T", "Z": "Z", "I": "an unnamed axis"}
         used = [f"{names[stack.axes[axis]]} ({stack.shape[axis]} planes)" for axis in self.axes]
         how = f"using neighbours along {' and '.join(used)}" if used else "plane by plane"
-        return [noise.summary(), how]
+        return [summary, how]
 
     @property
     def result_sides(self) -> tuple[int, ...]:
@@ -161,15 +168,13 @@ class Restoration:
         at_once = _TILES_AT_ONCE if window.numbers.size == 1 else 1
         found: Iterable[Estimate] = parallel_map(restore, every, at_once=at_once)
         found = progress(found, "tiles", len(every)) if every[1:] else found
-        errors: list[float] = []
-        found = (errors.append(one.variance.mean()) or one for one in found)  # type: ignore[func-returns-value]
         mean, std = self._joined(every, found, data, with_std)
         kept = _resampled(kept, self.result_sides)
         np.copyto(mean, _resampled(pixels, self.result_sides), where=kept)
         if std is not None:
             std[kept] = np.where(np.isfinite(_resampled(data, self.result_sides)[kept]), 0, np.nan)
         return [
-            RestoredPlane(mean[plane], None if std is None else std[plane], float(np.mean(errors)))
+            RestoredPlane(mean[plane], None if std is None else std[plane])
             for plane in np.ndindex(data.shape[:2])
         ]
 
@@ -208,13 +213,13 @@ class Restoration:
     def _restore_block(self, pixels: Array, holes: Array, place: Place) -> Estimate:
         measured = self.measured
         data = np.where(holes, np.float64("nan"), pixels)
-        stabilised = Stabilised(data, measured.noise, place, measured.hot_pixels)
+        stabilised = Stabilised(data, measured.noise, place, measured.defects)
         block = stabilised.block
         if not (block.pixels.size and measured.data_range):
             return Estimate(filled(data, holes), np.zeros(data.shape))
         found = self.task.restore(block, measured.data_range, self.seed)
         measured.check.add(block, found)
-        return stabilised.undo(found)
+        return stabilised.undo(last_step(block, found) if self.task.last_step else found)
 
 
 def _resampled(planes: Array, sides: tuple[int, ...]) -> Array:

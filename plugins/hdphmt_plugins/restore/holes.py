@@ -77,8 +77,8 @@ _LONE_RANGES = 2.0
 # exactly needs only the smaller gap.
 _FAR_SPANS, _MARK_SPANS = 1000.0, 2.0
 _SAMPLE_VALUES = 2**14
-# With `hot_pixels`, in deviations of the noise and in ranges of the neighbours.
-_DEFECT_SIGMAS, _DEFECT_RANGES = 3.5, 1.0
+# A defect stands out by this many deviations of the noise, and this many ranges of its neighbours.
+DEFECT_SIGMAS, _DEFECT_RANGES = 3.5, 1.0
 
 
 def outliers_in(pixels: Array) -> Array:
@@ -93,13 +93,13 @@ def outliers_in(pixels: Array) -> Array:
     return found
 
 
-def defects_in(stabilised: Array, sigmas: Array) -> Array:
-    """Hot and dead pixels of (C, H, W), down to those that barely stand out from the noise."""
+def defects_in(stabilised: Array, least: Array) -> Array:
+    """Hot and dead pixels of (C, H, W), down to those that stand out by `least` (C,)."""
     found = np.zeros(stabilised.shape, bool)
-    for plane, marks, sigma in zip(stabilised, found, sigmas, strict=True):
-        if min(plane.shape) >= 3 and sigma > 0:
+    for plane, marks, excess in zip(stabilised, found, least, strict=True):
+        if min(plane.shape) >= 3 and excess > 0:
             for signed in (plane, -plane):
-                marks |= _lone(signed, _DEFECT_SIGMAS * sigma, _DEFECT_RANGES)
+                marks |= _lone(signed, excess, _DEFECT_RANGES)
     return found
 
 

@@ -1,16 +1,41 @@
 """What is measured once in a stack, for all its blocks: the noise and the contrast."""
 
 import math
+from collections.abc import Callable
+from typing import cast
 
 import attrs
 import numpy as np
 
-from hdphmt_core import Array, NoiseModel, NoiseSample, PluginError
+from hdphmt_core import Array, Estimate, NoiseModel, NoiseSample, NoisyBlock, PluginError
+from hdphmt_plugins.restore.blocks import Place
 from hdphmt_plugins.restore.check import ResidualCheck
+from hdphmt_plugins.restore.components import channel_variances
 from hdphmt_plugins.restore.filling import filled
-from hdphmt_plugins.restore.sampling import sample_of
-from hdphmt_plugins.restore.stabilised import mean_autocovariance
+from hdphmt_plugins.restore.holes import DEFECT_SIGMAS
+from hdphmt_plugins.restore.noise.automatic import AutomaticNoise
+from hdphmt_plugins.restore.noise.evidence import has_heavy_tails
+from hdphmt_plugins.restore.noise.models import RecordedNoise, WhiteNoise, model_of
+from hdphmt_plugins.restore.sampling import grey_if_equal, sample_of, with_repeats
+from hdphmt_plugins.restore.stabilised import Stabilised, mean_autocovariance
 from hdphmt_plugins.restore.stack import Stack
+
+# Contrast is the span of 4x4 block means, without this share of them at either end.
+TAIL = 0.001
+# That span is this share of the data range in a usual photograph.
+USUAL_SPAN = 0.86
+# The span of pure noise between those tails, in deviations of a block's plain mean.
+NOISE_SPAN = 6.8
+# A range is at least this many deviations of the noise, so that faint spots are still possible.
+MIN_SIGMAS = 2.0
+# A few very bright objects must not make all else look flat and clean. So a range stops at the
+# larger of this many deviations of the noise, and this many spans of the middle 80% of blocks.
+MAX_SIGMAS = 40.0
+MAX_BULK_SPANS = 8.0
+_TRIAL_SIDE = 160
+
+# From a block and the data range to a draft of its estimate.
+TryOut = Callable[[NoisyBlock, float], Estimate]
 
 
 @attrs.frozen(eq=False, kw_only=True)
@@ -20,7 +45,13 @@ class Measurement:
     is_grey: bool  # stored as equal channels, whose noise is one and the same
     asked: NoiseModel | None = None  # before it was estimated
     hot_pixels: bool = False
+    has_spikes: bool = False  # the noise has heavy tails, whose draws are no part of the picture
     check: ResidualCheck = attrs.Factory(ResidualCheck)
+
+    @property
+    def defects(self) -> float | None:
+        """By how many deviations a lone pixel must stand out to be replaced, if any is."""
+        return DEFECT_SIGMAS / 2 if self.has_spikes else DEFECT_SIGMAS if self.hot_pixels else None
 
     @property
     def warnings(self) -> list[str]:
@@ -33,49 +64,85 @@ class Measurement:
                 "no noise was found, so nothing was removed. If there is some, give its size "
                 "with --sigma (sigma=) or its kind with --noise (noise=)"
             ]
-        finding = self.check.finding()
-        if finding and asked.name != "auto":
-            return [
-                f"{finding}. Leave out --sigma and --noise (sigma=, noise=) to have it estimated"
-            ]
-        if not finding and asked.sigma is None:
-            finding = self.noise.doubt()
-        if not finding:
-            return []
-        return [f"{finding}. Look at the result, and if need be give --sigma (sigma=) or --noise"]
+        if isinstance(asked, AutomaticNoise):
+            hint = (
+                "what was removed is smoother than independent noise. If what is left is noise "
+                "too, give --noise correlated (noise=)"
+            )
+            return [hint] if self.check.is_smoother and not self.check.is_correlated else []
+        advice = "Leave out --sigma and --noise (sigma=, noise=) to have it estimated"
+        return [f"{finding}. {advice}"] if (finding := self.check.finding()) else []
 
 
 def measure(
-    stack: Stack, noise: NoiseModel, data_range: float | None, hot_pixels: bool = False
+    stack: Stack, noise: NoiseModel, data_range: float | None, hot_pixels: bool, try_out: TryOut
 ) -> Measurement:
     """Estimate what `noise` leaves open, and the data range if it is not given."""
-    sample = sample_of(stack)
-    is_grey = stack.plane_shape[0] > 1 and has_equal_channels(sample.crops.swapaxes(0, 1))
-    if is_grey:
-        sample = _first_channel(sample)
+    sample = whole = sample_of(stack)
+    channel, channels = stack.channel
+    if stack.deviation is not None:
+        noise = WhiteNoise(sigma=_typical_deviation(stack.deviation, sample))
+    elif noise.sigma is None:
+        sample = with_repeats(sample, stack)
+    elif (
+        isinstance(noise, RecordedNoise)
+        and noise.record
+        and len(noise.record.curves) == channels > 1
+    ):
+        noise = model_of(noise.record.of_channel(channel))
+    if stack.deviation is None:
+        sample = grey_if_equal(sample)
     found = noise.estimate_from_sample(sample)
     if found.sigma is None:
         raise PluginError(f"the noise model {found.name!r} left sigma unset in `estimate`.")
+    contrast = data_range or _contrast(sample, found)
+    block, is_repeated = _trial_block(sample, found), sample.is_still and sample.repeats is not None
+    is_doubtful = isinstance(noise, AutomaticNoise) and noise.may_be_correlated and not is_repeated
+    if is_doubtful and _removes_specimen(block, contrast, try_out):
+        independent = attrs.evolve(cast(AutomaticNoise, noise), may_be_correlated=False)
+        return measure(stack, independent, data_range, hot_pixels, try_out)
+    sigmas = np.sqrt(channel_variances(block.autocovariance)).tolist()
+    has_spikes = stack.deviation is None and any(map(has_heavy_tails, block.pixels[0, 0], sigmas))
     return Measurement(
         noise=found,
-        data_range=_contrast(sample, found) if data_range is None else data_range,
-        is_grey=is_grey,
+        data_range=contrast,
+        is_grey=sample.crops.shape[1] < whole.crops.shape[1],
         asked=noise,
         hot_pixels=hot_pixels,
+        has_spikes=has_spikes,
         check=ResidualCheck(stack.count * math.prod(stack.plane_shape)),
     )
 
 
-def has_equal_channels(pixels: Array) -> bool:
-    return all(np.array_equal(pixels[0], channel, equal_nan=True) for channel in pixels[1:])
+def _trial_block(sample: NoiseSample, noise: NoiseModel) -> NoisyBlock:
+    """The middle of the sample, stabilised."""
+    number = len(sample.crops) // 2
+    plane, top, left = sample.origins[number].tolist()
+    down, across = (max(side - _TRIAL_SIDE, 0) // 32 * 16 for side in sample.crops.shape[2:])
+    data = sample.crops[number, :, down : down + _TRIAL_SIDE, across : across + _TRIAL_SIDE]
+    rows = slice(top + down, top + down + data.shape[1])
+    columns = slice(left + across, left + across + data.shape[2])
+    place = Place(np.array([[plane]]), rows, columns)
+    return Stabilised(data[None, None], noise, place, None).block
 
 
-def _first_channel(sample: NoiseSample) -> NoiseSample:
-    return attrs.evolve(
-        sample,
-        crops=sample.crops[:, :1],
-        read_plane=lambda number: _first_channel(sample.read_plane(number)),
+def _removes_specimen(block: NoisyBlock, contrast: float, try_out: TryOut) -> bool:
+    """Whether a draft removes what does not look like the noise.
+
+    Independent noise needs no trial, since the highest frequency bounds it.
+    """
+    check = ResidualCheck()
+    if contrast and block.pixels.size and block.autocovariance[0, 0].size > 1:
+        check.add(block, try_out(block, contrast))
+    return check.is_specimen
+
+
+def _typical_deviation(read: Callable[[int], Array], sample: NoiseSample) -> float:
+    values = np.concatenate(
+        [np.ravel(read(n)) for n in np.unique(sample.origins[:, 0])[:8].tolist()]
     )
+    values = values[np.isfinite(values) & (values > 0)]
+    return float(np.median(values)) if len(values) else 0.0
 
 
 def _contrast(sample: NoiseSample, noise: NoiseModel) -> float:
@@ -94,20 +161,6 @@ def _contrast(sample: NoiseSample, noise: NoiseModel) -> float:
     holes = np.isnan(pixels)
     kept = np.ix_(range(len(pixels)), ~holes.all(axis=(0, 2)), ~holes.all(axis=(0, 1)))
     return contrast_range(filled(pixels[kept], holes[kept]), mean_autocovariance(lags))
-
-
-# Contrast is the span of 4x4 block means, without this share of them at either end.
-TAIL = 0.001
-# That span is this share of the data range in a usual photograph.
-USUAL_SPAN = 0.86
-# The span of pure noise between those tails, in deviations of a block's plain mean.
-NOISE_SPAN = 6.8
-# A range is at least this many deviations of the noise, so that faint spots are still possible.
-MIN_SIGMAS = 2.0
-# A few very bright objects must not make all else look flat and clean. So a range stops at the
-# larger of this many deviations of the noise, and this many spans of the middle 80% of blocks.
-MAX_SIGMAS = 40.0
-MAX_BULK_SPANS = 8.0
 
 
 def contrast_range(pixels: Array, autocovariance: Array | None = None) -> float:

@@ -1,12 +1,15 @@
 """Choosing the parts of a stack that are measured, wherever in it the data lies."""
 
-from functools import partial
+import math
+from functools import lru_cache, partial
 
+import attrs
 import numpy as np
 
 from hdphmt_core import Array, NoiseSample
 from hdphmt_plugins.restore.holes import holes_in, outliers_in
-from hdphmt_plugins.restore.stack import Stack
+from hdphmt_plugins.restore.noise.evidence import compare_frames
+from hdphmt_plugins.restore.stack import Stack, with_nan
 
 # A sample holds this many values at most, from this range of numbers of planes.
 _MAX_VALUES = 3 * 2**19
@@ -15,6 +18,8 @@ _PLANE_PIXELS = 2**17  # in a sample of one plane among many
 _CROP_SIDE = 128
 _ALIGNMENT = 16  # JPEG's grid, and so a mosaic's
 _SUMMARY_VALUES = 4096
+# Frames are compared this far apart. The planes of a volume may share noise with their neighbours.
+_TIME_LAG, _DEPTH_LAG = 2, 4
 
 
 def sample_of(stack: Stack) -> NoiseSample:
@@ -50,6 +55,56 @@ def _sample(stack: Stack, numbers: list[int], pixels_a_plane: int) -> NoiseSampl
     )
 
 
+def with_repeats(sample: NoiseSample, stack: Stack) -> NoiseSample:
+    """The sample with the frames that repeat its scene, if the stack has any."""
+    if not stack.related_axes:
+        return sample
+    axis = min(stack.related_axes, key=lambda axis: stack.axes[axis] != "T")
+    length, stride = stack.shape[axis], math.prod(stack.shape[axis + 1 :])
+    height, width = sample.crops.shape[2:]
+    read = lru_cache(1)(lambda number: _without_holes(stack.data(number)))
+
+    def others(lag: int) -> Array:
+        crops = []
+        for number, top, left in sample.origins.tolist():
+            at = number // stride % length
+            other = at + lag if at + lag < length else abs(at - lag)
+            plane = read(number + ((other if other != at else 0) - at) * stride)
+            crops.append(plane[:, top : top + height, left : left + width].astype(np.float64))
+        return np.array(crops)
+
+    lag = min(_TIME_LAG if stack.axes[axis] == "T" else _DEPTH_LAG, -(-length // 2))
+    far = others(lag)
+    for crop in far:
+        crop[outliers_in(crop)] = np.nan
+    is_repeated, is_still = compare_frames(sample.crops, others(1), far)
+    return attrs.evolve(sample, repeats=far if is_repeated else None, is_still=is_still and lag > 1)
+
+
+def grey_if_equal(sample: NoiseSample) -> NoiseSample:
+    """Its first channel alone, if it is a grey picture that was stored as colour."""
+    if sample.crops.shape[1] == 1 or not has_equal_channels(sample.crops.swapaxes(0, 1)):
+        return sample
+    return _first_channel(sample)
+
+
+def has_equal_channels(pixels: Array) -> bool:
+    return all(np.array_equal(pixels[0], channel, equal_nan=True) for channel in pixels[1:])
+
+
+def _first_channel(sample: NoiseSample) -> NoiseSample:
+    return attrs.evolve(
+        sample,
+        crops=sample.crops[:, :1],
+        repeats=None if sample.repeats is None else sample.repeats[:, :1],
+        read_plane=lambda number: _first_channel(sample.read_plane(number)),
+    )
+
+
+def _without_holes(plane: Array) -> Array:
+    return with_nan(plane, holes_in(plane))
+
+
 def _plane_sample(stack: Stack, number: int) -> NoiseSample:
     return _sample(stack, [number], _PLANE_PIXELS)
 
@@ -59,7 +114,9 @@ def _boxes(plane: Array, holes: Array, max_pixels: int) -> list[tuple[slice, sli
     height, width = plane.shape[1:]
     if height * width <= max_pixels:
         return [(slice(0, height), slice(0, width))]
-    tall, wide = min(height, _CROP_SIDE), min(width, _CROP_SIDE)
+    tall, wide = (
+        min(n, max(_CROP_SIDE, _CROP_SIDE**2 // m)) for n, m in ((height, width), (width, height))
+    )
     corners = [(top, left) for top in _starts(height, tall) for left in _starts(width, wide)]
     boxes = [(slice(top, top + tall), slice(left, left + wide)) for top, left in corners]
     summaries = [_summary(plane[:, *box], holes[:, *box]) for box in boxes]

@@ -7,9 +7,11 @@ import numpy as np
 
 from hdphmt_core import Array, Estimate, InputError, NoiseModel, NoisyBlock, Operator
 from hdphmt_plugins.restore.blocks import Place
+from hdphmt_plugins.restore.blur import blur
 from hdphmt_plugins.restore.components import channel_variances
 from hdphmt_plugins.restore.filling import filled
 from hdphmt_plugins.restore.holes import defects_in, outliers_in
+from hdphmt_plugins.restore.noise.models import RecordedNoise
 
 # In deviations of the stabilised noise. A photomultiplier's tallest pulses stay under this.
 _MIN_OUTLIER = 10.0
@@ -17,6 +19,7 @@ _MAX_EXCESS = 1e4  # deviations; keeps the largest floats out of the stabiliser
 # A pixel's noise is that of the mean within this many pixels. Its own value would give dark draws
 # more weight than bright ones, and so dim the result.
 _LEVEL_WIDTH = 1.5
+_SHADING_WIDTH = 5.0  # pixels
 
 
 @attrs.frozen(eq=False)
@@ -30,7 +33,7 @@ class _Plane:
     stabilised: Array
 
     @classmethod
-    def of(cls, data: Array, noise: NoiseModel, hot_pixels: bool) -> "_Plane":
+    def of(cls, data: Array, noise: NoiseModel, defects: float | None) -> "_Plane":
         """`data` has NaN for holes."""
 
         def without(outliers: Array) -> "_Plane":
@@ -42,15 +45,15 @@ class _Plane:
         if plane.stabilised.shape != data.shape or not noise.sigma:
             return plane
         outliers, sigmas = plane.outliers, np.sqrt(channel_variances(plane.lags))
-        if outliers.any():  # those that the noise may have made are data after all
+        if defects:
+            outliers = outliers | defects_in(plane.stabilised, defects * sigmas)
+        elif outliers.any():  # those that the noise may have made are data after all
             reach = _MAX_EXCESS * noise.sigma
             raw = np.where(
                 holes, plane.pixels, data.clip(plane.pixels - reach, plane.pixels + reach)
             )
             excess = np.abs(noise.stabilise(raw) - plane.stabilised)
             outliers = outliers & (excess >= _MIN_OUTLIER * sigmas[:, None, None])
-        if hot_pixels:
-            outliers = outliers | defects_in(plane.stabilised, sigmas)
         return plane if np.array_equal(outliers, plane.outliers) else without(outliers)
 
     @property
@@ -61,13 +64,14 @@ class _Plane:
 class Stabilised:
     """Takes `data` (T, Z, C, H, W), with NaN for holes. `block` has the channels that are noisy.
 
-    Outliers are denoised as holes, and come back as they were unless `hot_pixels` is set.
+    Outliers are denoised as holes, and come back as they were. With `defects` they are replaced,
+    and so is every lone pixel that stands out by that many deviations.
     """
 
-    def __init__(self, data: Array, noise: NoiseModel, place: Place, hot_pixels: bool) -> None:
-        self._data, self._keeps_outliers = data, not hot_pixels
+    def __init__(self, data: Array, noise: NoiseModel, place: Place, defects: float | None) -> None:
+        self._data, self._keeps_outliers = data, not defects
         self._planes = planes = [
-            _Plane.of(data[index], local_noise(noise, place, index), hot_pixels)
+            _Plane.of(data[index], local_noise(noise, place, index, data[index]), defects)
             for index in np.ndindex(data.shape[:2])
         ]
         values, each = np.stack([one.stabilised for one in planes]), [one.lags for one in planes]
@@ -114,8 +118,8 @@ def weighted(
     """The block for a solver: its values stay linear, and the noise's size becomes weights."""
     values, variances, each = np.empty(pixels.shape), np.empty(pixels.shape), []
     for index in np.ndindex(pixels.shape[:2]):
-        local = local_noise(noise, place, index)
         values[index] = filled(pixels[index].astype(np.float64), holes[index])
+        local = local_noise(noise, place, index, values[index])
         each.append(local.autocovariance(pixels.shape[2]))
         slopes = _slopes(local, values[index])
         variances[index] = channel_variances(each[-1])[:, None, None] / slopes**2
@@ -125,9 +129,18 @@ def weighted(
     return NoisyBlock(values, lags, operator=operator, weights=weights * ~holes)
 
 
-def local_noise(noise: NoiseModel, place: Place, index: tuple[int, ...]) -> NoiseModel:
-    """The model of one of a block's planes."""
-    return noise.for_tile(int(place.numbers[index]), place.rows, place.columns)
+def local_noise(noise: NoiseModel, place: Place, index: tuple[int, ...], data: Array) -> NoiseModel:
+    """The model of a block's plane, `data` (C, H, W), under the stack's map if it has one."""
+    local = noise.for_tile(int(place.numbers[index]), place.rows, place.columns)
+    if place.deviations is None or not isinstance(local, RecordedNoise) or not local.sigma:
+        return local
+    field = place.deviations[index][:, place.rows, place.columns] / local.sigma
+    # Only what the map scales shows its steps, so the picture's shading is left out of that.
+    holes = ~np.isfinite(data)
+    centres = blur(filled(data, holes | outliers_in(np.where(holes, np.nan, data))), _SHADING_WIDTH)
+    field = np.where(np.isfinite(field) & (field > 0), field, 1.0)
+    record = attrs.evolve(local.estimated, field=field, frame=(), centres=centres)
+    return attrs.evolve(local, record=record)
 
 
 def mean_autocovariance(each: Sequence[Array]) -> Array:

@@ -166,14 +166,16 @@ class Denoise(Task):
             unchecked=None,
         )
 
-    def restore(self, block: NoisyBlock, data_range: float, seed: int) -> Estimate:
+    def restore(
+        self, block: NoisyBlock, data_range: float, seed: int, draft: bool = False
+    ) -> Estimate:
         """Run the stages and the passes on a block, at the scale of the priors."""
         unit = data_range / NOMINAL_RANGE
         scaled = attrs.evolve(
             block, pixels=block.pixels / unit, autocovariance=block.autocovariance / unit**2
         )
         passes = (*self.passes, self.solver) if block.operator else self.passes
-        found = Stages(self.model, self.stages, passes, seed)(scaled)
+        found = Stages(self.model, self.stages, passes, seed)(scaled, draft)
         return Estimate(found.mean * unit, found.variance * unit**2)
 
 
@@ -195,6 +197,12 @@ class Stages:
             assert isinstance(last, Pass)
             inner = attrs.evolve(self, passes=earlier)
             return last.run(self.model, block, inner, np.random.default_rng(self.seed))
+        if block.pixels.shape[4] == 1 < block.pixels.shape[3]:  # stages take a signal as a row
+            row = attrs.evolve(
+                block, pixels=block.pixels.mT, autocovariance=block.autocovariance.mT
+            )
+            found = self(row)
+            return Estimate(found.mean.mT, found.variance.mT)
         if block.pixels.shape[:2] == (1, 1) or not takes_volumes(self.stages, self.model):
             return block.map_planes(lambda plane: self._apply(plane, plane.pixels[0, 0]))
         # The longer of a block's two axes is the volumes' depth.

@@ -23,7 +23,6 @@ from hdphmt_plugins.restore.neighbours import blend, spectra
 from hdphmt_plugins.restore.neighbours.alignment import related_sets
 from hdphmt_plugins.restore.neighbours.blend import estimates
 from hdphmt_plugins.restore.neighbours.series import Series, as_one_picture
-from hdphmt_plugins.restore.neighbours.transients import restore_transients
 
 _MIN_SIDE = 4
 
@@ -75,18 +74,13 @@ class Neighbours(StackPass):
         rounds = estimates(series, self.rounds)
         power = blend.residual_power(rounds)
 
-        def finish(place: tuple[int, ...]) -> tuple[Array, Array]:
-            return blend.blended(rounds.plane(place), power, self.rounds)
+        def finish(place: tuple[int, ...]) -> Estimate:
+            mean, variance = blend.blended(rounds.plane(place), power, self.rounds)
+            return series.to_channels(place, mean, variance, rounds.unit)
 
         places = list(np.ndindex(block.pixels.shape[:2]))
         means, variances = np.empty((2, *block.pixels.shape), np.float32)
-        for place, pair in zip(places, parallel_map(finish, places), strict=True):
-            means[place], variances[place] = pair
-        for depth in range(means.shape[1]):
-            line = np.s_[:, depth]
-            restore_transients(rounds.noisy[line], means[line], variances[line], series.lags)
-        for place in places:
-            one = series.to_channels(place, means[place], variances[place], rounds.unit)
+        for place, one in zip(places, parallel_map(finish, places), strict=True):
             means[place], variances[place] = one.mean, one.variance
         return Estimate(means, variances)
 

@@ -1,1 +1,1 @@
-"""Noise models, and the measurements that they are estimated from."""
+"""Noise: one `record` of it, the `models` that users name, and how it is measured."""

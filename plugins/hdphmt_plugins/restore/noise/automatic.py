@@ -1,129 +1,121 @@
-"""Choosing a noise model from the picture: the simplest one that its flat blocks allow."""
+"""Choosing the noise model: the simplest one for which the picture holds evidence."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import attrs
 import numpy as np
 
-from hdphmt_core import Array, InputError, NoiseModel, NoiseSample, fitted
-from hdphmt_plugins.restore.noise.camera import CameraNoise
-from hdphmt_plugins.restore.noise.estimation.laws import colour_kind
-from hdphmt_plugins.restore.noise.estimation.magnitude import has_rayleigh_background, is_rician
-from hdphmt_plugins.restore.noise.estimation.planes import plane_trend
-from hdphmt_plugins.restore.noise.estimation.selection import (
-    account_of,
-    field_under,
-    is_rician_times,
-    is_worthwhile,
+from hdphmt_core import NoiseModel, NoiseSample
+from hdphmt_plugins.restore.noise import evidence, fit, laws
+from hdphmt_plugins.restore.noise.field import plane_trend
+from hdphmt_plugins.restore.noise.models import (
+    PoissonGaussianNoise,
+    RecordedNoise,
+    RicianNoise,
+    VaryingNoise,
+    WhiteNoise,
+    model_of,
 )
-from hdphmt_plugins.restore.noise.estimation.stripes import has_stripes, stripe_sigma
-from hdphmt_plugins.restore.noise.estimation.survey import Survey
-from hdphmt_plugins.restore.noise.gaussian import WhiteNoise
-from hdphmt_plugins.restore.noise.interleaved import InterleavedNoise
-from hdphmt_plugins.restore.noise.mosaic import MosaicNoise, is_mosaic
-from hdphmt_plugins.restore.noise.rician import RicianNoise
-from hdphmt_plugins.restore.noise.signal_dependent import PoissonGaussianNoise
-from hdphmt_plugins.restore.noise.simplest import simplest_model
-from hdphmt_plugins.restore.noise.striped import StripedNoise
-from hdphmt_plugins.restore.noise.varying import VaryingNoise
+from hdphmt_plugins.restore.noise.record import NoiseRecord
+from hdphmt_plugins.restore.noise.statistics import BlockStatistics
+from hdphmt_plugins.restore.noise.steps import (
+    InterleavedNoise,
+    MosaicNoise,
+    StripedNoise,
+    is_mosaic,
+)
+from hdphmt_plugins.restore.noise.stripes import has_stripes, stripe_sigma
 
 _BLOCKS_TO_CHOOSE = 150  # about 56 x 56 pixels; fewer cannot tell correlated noise from texture
-_MIN_PIXELS = 100
 # Over the rest of the noise. Fainter stripes do no harm, and stronger ones may be the picture.
 _STRIPE_SIZES = (0.08, 3.0)
-# Under a half, since removing texture is silent and leaving noise comes with a warning.
+# Under a half, since leaving noise is the lesser fault.
 _CLEAN_SCORE = 1 / 3
-_DRAWN_REPEATS = 0.5  # the share of neighbours that are exactly equal
 
 
 @attrs.frozen(kw_only=True, eq=False)
-class AutomaticNoise(NoiseModel):
-    """Whichever built-in model fits the picture."""
+class AutomaticNoise(RecordedNoise):
+    """Whichever built-in model fits the picture.
+
+    If it `may_be_clean`, the faint grain of a finished 8-bit picture counts as part of that.
+    Without `steps`, it does not look for a mosaic, stripes or several detectors.
+    """
 
     name: ClassVar[str] = "auto"
-    excluded: tuple[str, ...] = fitted(())  # models that this is the base of, or "none"
+    law: ClassVar[None] = None
+    may_be_clean: bool = True
+    may_be_correlated: bool = True
+    steps: bool = True
 
-    def however_faint(self) -> "AutomaticNoise":
-        return self._without("none")
-
-    def estimate(self, crops: Array) -> NoiseModel:
-        return self.estimate_from_sample(NoiseSample.of_planes(crops))
+    @classmethod
+    def migrate(cls, stored: dict[str, Any], version: int) -> dict[str, Any]:
+        return stored if version > 1 else {}
 
     def estimate_from_sample(self, sample: NoiseSample) -> NoiseModel:
-        survey, nothing = Survey(sample), WhiteNoise(sigma=0.0)
-        is_small = len(survey.blocks) < _BLOCKS_TO_CHOOSE
-        if _is_drawn(sample.crops, is_small):
-            return nothing.measured(survey)
-        if is_small:
-            return WhiteNoise().measured(survey)
+        statistics = BlockStatistics(sample)
+        stepped = self._stepped(statistics) if self.steps and _can_choose(statistics) else None
+        return stepped or model_of(self.measure(statistics))
+
+    def measure(self, statistics: BlockStatistics) -> NoiseRecord:
+        crops, can_choose = statistics.crops, _can_choose(statistics)
+        is_drawn = evidence.is_drawn(crops, not can_choose)
+        if (is_drawn or not can_choose) and (step := evidence.count_step(crops)):
+            return PoissonGaussianNoise(gain=step, offset=np.nanmin(crops)).measure(statistics)
+        if is_drawn or not can_choose:
+            return WhiteNoise(sigma=0.0 if is_drawn else None).measure(statistics)
+        # Only one finished picture, in 8 bits, can be clean. An instrument always leaves noise.
+        may_be_clean = (
+            self.may_be_clean and statistics.has_8_bits and statistics.sample.shape[0] == 1
+        )
+        kind = laws.colour_kind(statistics, may_be_clean)
+        if kind == "photograph" and self.may_be_correlated:
+            return fit.photograph_record(statistics)
+        if kind != "none" and (magnitudes := _magnitudes(statistics)):
+            return magnitudes.measure(statistics)
+        trend = plane_trend(statistics)
+        found = fit.NoiseFit.of(trend.statistics, None, None)
+        if kind == "none" or (may_be_clean and found.scores["none"] > _CLEAN_SCORE):
+            return WhiteNoise(sigma=0.0).measure(statistics)
+        is_open = self.may_be_correlated and statistics.has_evidence
+        if (record := found.correlated_record() if is_open else None) is None:
+            found = fit.NoiseFit.of(trend.statistics.as_white, None, None)
+            record = fit.white_record(found.statistics, found.curves)
+        field = found.field.factors if found.field else None
+        if field is None and trend.factors is None:
+            return record
+        return fit.with_factors(record, statistics.sample, field, trend.factors)
+
+    def _stepped(self, statistics: BlockStatistics) -> NoiseModel | None:
+        sample, plain = statistics.sample, attrs.evolve(self, steps=False)
+        if evidence.is_drawn(sample.crops, is_small=False):
+            return None
         if is_mosaic(sample.crops):
             # A mosaic is raw, so its noise is a sensor's, whatever its planes' texture suggests.
             return MosaicNoise(base=PoissonGaussianNoise()).estimate_from_sample(sample)
-        if "striped" not in self.excluded and (striped := self._striped(survey)):
-            return striped
-        # Only one finished picture, in 8 bits, can be clean. An instrument always leaves noise.
-        may_be_clean = "none" not in self.excluded and survey.has_8_bits and sample.shape[0] == 1
-        kind = colour_kind(survey, may_be_clean)
-        if kind == "none":
-            return nothing.measured(survey)
-        if kind == "photograph":
-            return CameraNoise().of_photograph(survey)
-        trend = plane_trend(survey)
-        if trend.period > 1 and "interleaved" not in self.excluded:
-            detectors = [self._without("interleaved")] * trend.period
-            return InterleavedNoise(detectors=detectors).estimate_from_sample(sample)
-        if magnitudes := _magnitudes(survey):
-            return magnitudes.estimate_from_sample(sample)
-        account = account_of(trend.survey)
-        if may_be_clean and account.scores["none"] > _CLEAN_SCORE:
-            return nothing.measured(survey)
-        model = simplest_model(account)
-        field = None if account.field is None else account.field.log_variances
-        if field is None and trend.log_variances is None:
-            return model
-        return VaryingNoise().holding(model, sample, field, trend.log_variances)
-
-    def autocovariance(self, channels: int) -> Array:
-        raise InputError("The automatic noise model has not been estimated from a picture yet.")
-
-    def _without(self, name: str) -> "AutomaticNoise":
-        return attrs.evolve(self, excluded=(*self.excluded, name))
-
-    def _striped(self, survey: Survey) -> NoiseModel | None:
-        planes = survey.crops.reshape(-1, *survey.crops.shape[2:])
+        planes = sample.crops.reshape(-1, *sample.crops.shape[2:])
         rows, columns = (stripe_sigma(p) if has_stripes(p) else 0.0 for p in (planes, planes.mT))
         size, (least, most) = max(rows, columns), _STRIPE_SIZES
-        if not size or size**2 < least**2 * survey.white_variances.mean():
-            return None
-        model = StripedNoise(base=self._without("striped"), row_sigma=rows, column_sigma=columns)
-        found = model.estimate_from_sample(survey.sample)
-        assert isinstance(found, StripedNoise)
-        rest = found.base.sigma or 0
-        return found if least * rest < size < most * rest else None
-
-
-def _magnitudes(survey: Survey) -> NoiseModel | None:
-    """Rician noise, of one size or as parallel imaging leaves it, if that is what there is."""
-    if not has_rayleigh_background(survey):
+        if size and size**2 > least**2 * statistics.white_variances().mean():
+            stripes = StripedNoise(base=plain, row_sigma=rows, column_sigma=columns)
+            found = stripes.estimate_from_sample(sample)
+            assert isinstance(found, StripedNoise)
+            if least < size / (found.base.sigma or np.inf) < most:
+                return found
+        if (period := plane_trend(statistics).period) > 1:
+            return InterleavedNoise(detectors=[plain] * period).estimate_from_sample(sample)
         return None
-    if not is_worthwhile(field := field_under(survey, "rician")):
-        return RicianNoise() if is_rician(survey) else None
-    return (
-        VaryingNoise(base="rician") if is_rician(survey) or is_rician_times(survey, field) else None
-    )
 
 
-def _is_drawn(crops: Array, is_small: bool) -> bool:
-    """Whether this is a two-tone picture or an icon, whose finest detail is not noise."""
-    values = crops[~np.isnan(crops)]
-    if (
-        len(values) < _MIN_PIXELS * crops.shape[1]
-        or np.isin(values, [values.min(), values.max()]).all()
-    ):
-        return True
-    if not is_small:
-        return False
-    # Without the darkest value, which photon counts repeat too.
-    lit = np.where(crops > values.min(), crops, np.nan)
-    steps = (np.diff(lit, axis=axis) for axis in (2, 3))
-    return any((step == 0).sum() > _DRAWN_REPEATS * (~np.isnan(step)).sum() for step in steps)
+def _can_choose(statistics: BlockStatistics) -> bool:
+    return len(statistics.blocks) >= _BLOCKS_TO_CHOOSE
+
+
+def _magnitudes(statistics: BlockStatistics) -> RecordedNoise | None:
+    """Rician noise, of one size or as parallel imaging leaves it, if that is what there is."""
+    if not laws.has_rayleigh_background(statistics):
+        return None
+    field = fit.field_under(statistics, "rician")
+    if not fit.is_worthwhile(field):
+        return RicianNoise() if laws.is_rician(statistics) else None
+    is_rician = laws.is_rician(statistics) or laws.is_rician(statistics.over(field.factors))
+    return VaryingNoise(base="rician") if is_rician else None

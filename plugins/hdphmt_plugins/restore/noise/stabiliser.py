@@ -1,7 +1,7 @@
 """Making noise independent of brightness, and going back without bias."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 
 import attrs
@@ -44,6 +44,28 @@ class Stabiliser:
     def variance_at(self, values: Array) -> Array:
         beyond = self.gain * np.maximum(values - self.levels[-1], 0)
         return np.asarray(np.interp(values, self.levels, self.variances) + beyond)
+
+    def resized(self, variance: float) -> "Stabiliser":
+        """The same shape of curve, with this mean variance."""
+        sigma = math.sqrt(variance)
+        if variance == 0 or self.sigma == 0:
+            return Stabiliser(levels=np.zeros(1), variances=np.array([variance]), sigma=sigma)
+        factor = float(variance) / self.sigma**2
+        levels = self.levels * math.sqrt(factor) if self.is_rician else self.levels
+        return attrs.evolve(
+            self,
+            levels=levels,
+            variances=self.variances * factor,
+            gain=self.gain * factor,
+            sigma=sigma,
+        )
+
+    def moments(self, clean: Array) -> tuple[Array, Array]:
+        """The mean and variance of the noisy values. Magnitudes and clipping bias the mean."""
+        mean = clean
+        if self.sigma and self.limits != UNCLIPPED:
+            mean = clean + np.interp(clean, *self._biases)
+        return mean, self.variance_at(mean)
 
     def forward(self, values: Array) -> Array:
         """The integral of sigma over the standard deviation: Anscombe's transform, for a line."""
@@ -110,6 +132,12 @@ class Stabiliser:
         return smoothed(weights * (noisy - values)) / (smoothed(weights) + _BIAS_FADE)
 
     @cached_property
+    def _biases(self) -> tuple[Array, Array]:
+        """Some clean values, and by how much the noisy ones exceed them on average."""
+        clean = self._grid()
+        return clean, self._expected(clean, np.asarray) - clean
+
+    @cached_property
     def _knots(self) -> tuple[Array, Array]:
         """At `levels`: the deviation that the map divides by, and the integral of its inverse."""
         deviations = np.sqrt(self.variances + _ANSCOMBE_SHIFT * self.gain**2)
@@ -120,17 +148,17 @@ class Stabiliser:
     def _table(self) -> tuple[Array, Array, Array]:
         """What `backward` makes of clean values' stabilised means; its errors; and their slopes."""
         clean = self._grid()
-        expected = self._expected(clean)
+        expected = self._expected(clean, self.forward)
         biased = self.backward(expected)[0]
         rising = np.diff(np.maximum.accumulate(biased), prepend=-np.inf) > 0
         clean, biased = clean[rising], biased[rising]
         return biased, clean - biased, np.gradient(clean, biased) if len(clean) > 1 else np.ones(1)
 
-    def _expected(self, clean: Array) -> Array:
-        """The mean of what `forward` makes of each clean value under the noise."""
+    def _expected(self, clean: Array, function: Callable[[Array], Array]) -> Array:
+        """The mean of what `function` makes of each clean value under the noise."""
 
         def stabilised(noisy: Array) -> Array:
-            return self.forward(np.clip(noisy, *self.limits))
+            return function(np.clip(noisy, *self.limits))
 
         if self.is_rician:
             real = clean[:, None, None] + self.sigma * _NODES[::2, None]
@@ -197,7 +225,7 @@ def _lower_limit(values: Array) -> float:
         return -math.inf
     following = above.min()
     beside = values[..., 1:][values[..., :-1] == lowest]
-    beside = beside[~np.isnan(beside)]
+    beside = beside[beside > lowest]
     # Counts of a few photons pile up at zero as well, but in steps as large as their noise.
-    continuous = len(beside) > 0 and following - lowest < 0.35 * (beside.mean() - lowest)
+    continuous = len(beside) > 0 and following - lowest < 0.3 * (beside.mean() - lowest)
     return float(lowest) if continuous and piled > 1.5 * (above == following).sum() else -math.inf

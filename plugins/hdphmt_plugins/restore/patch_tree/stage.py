@@ -57,7 +57,7 @@ class PatchTree(Stage):
         if not isinstance(model.features, type(resolve(FeatureTransform, "patch-pyramid"))):
             raise ConfigError(
                 f"the stage {self.name!r} needs the features 'patch-pyramid', "
-                f"not {model.features.name!r}."
+                f"not {model.features.name!r}. The preset 'haar' takes any invertible transform."
             )
         require(model.emission, NoisyEmission, f"the stage {self.name!r}")
         model.sampler.check(model.emission, noisy=False)
@@ -66,7 +66,7 @@ class PatchTree(Stage):
                 f"the stage {self.name!r} needs a fixed number of states, which the sampler "
                 f"{model.sampler.name!r} does not keep. Choose 'online-em' or 'blocked'."
             )
-        if getattr(model.sampler, "split_merge", 0):
+        if model.sampler.without_moves() is not model.sampler:
             raise ConfigError(
                 f"the stage {self.name!r} ties states in eights, which split_merge would undo. "
                 "Set split_merge = 0."

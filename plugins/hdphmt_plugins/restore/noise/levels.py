@@ -10,8 +10,8 @@ import attrs
 import numpy as np
 
 from hdphmt_core import Array
-from hdphmt_plugins.restore.noise.estimation.floor import RING_SIZES, Floors, merged
-from hdphmt_plugins.restore.noise.estimation.regression import regression
+from hdphmt_plugins.restore.noise.blocks import RING_SIZES, Floors, merged
+from hdphmt_plugins.restore.noise.regression import regression
 
 MEDIAN_DEVIATION = 0.6745  # of a standard Gaussian
 MIN_GROUP = 32  # blocks
@@ -34,6 +34,7 @@ class Levels:
     variances: Array
     errors: Array
     degrees_of_freedom: float = 4
+    bounded_share: float = 0.0  # of the readings, that the highest frequency brought down
 
     def misfit(self, fitted: Array) -> float:
         """The negative log-likelihood, in nats."""
@@ -108,21 +109,36 @@ class Levels:
         return np.asarray((freedom + 1) / (freedom * self.errors**2 + squares))
 
 
-def read_levels(floors: Floors, groups: Array, places: Array) -> Levels:
-    """`groups` (blocks,) count from 0, and none is empty. `places` (blocks, ...) are averaged."""
+def read_levels(floors: Floors, groups: Array, places: Array, limit: float = np.inf) -> Levels:
+    """`groups` (blocks,) count from 0, and none is empty. `places` (blocks, ...) are averaged.
+
+    No reading is over `limit` times the group's energy at the highest frequency.
+    """
     features, base, flat = group_features(floors, groups)
     errors = np.exp(regression("level-error")(features)[:, 0])
     sums = [np.bincount(groups, flat * along) for along in places.reshape(len(groups), -1).T]
+    readings = base * np.exp(regression("level")(features)[:, 0])
+    bounds = limit * (finest_means(floors.finest, groups) + floors.tiny)
     return Levels(
         (sums / np.bincount(groups, flat)).T.reshape(-1, *places.shape[1:]),
-        base * np.exp(regression("level")(features)[:, 0]),
+        np.minimum(readings, bounds),
         np.hypot(errors, _MODEL_ERROR),
+        bounded_share=float(np.mean(bounds < readings)),
     )
 
 
-def pooled_levels(floors: list[Floors], groups: Array, places: Array) -> Levels:
+def finest_means(finest: Array, groups: Array) -> Array:
+    """The mean of each group's blocks, and infinity if it has too few away from holes."""
+    known = ~np.isnan(finest)
+    counts, sums = np.bincount(groups, known), np.bincount(groups, np.where(known, finest, 0))
+    return np.where(counts >= MIN_GROUP // 2, sums / np.maximum(counts, 1), np.inf)
+
+
+def pooled_levels(
+    floors: list[Floors], groups: Array, places: Array, limit: float = np.inf
+) -> Levels:
     """The geometric mean of the readings of the channels that vary."""
-    each = [read_levels(one, groups, places) for one in floors if one.energies.any()]
+    each = [read_levels(one, groups, places, limit) for one in floors if one.energies.any()]
     variances = np.exp(np.mean([np.log(one.variances) for one in each], axis=0))
     return Levels(each[0].places, variances, np.mean([one.errors for one in each], axis=0))
 

@@ -1,26 +1,24 @@
 """The noise's kind and its power spectrum, predicted from the floors of levelled blocks."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 
 from hdphmt_core import Array
-from hdphmt_plugins.restore.noise.estimation.autocovariance import REACH, fit_autocovariance
-from hdphmt_plugins.restore.noise.estimation.blocks import Blocks
-from hdphmt_plugins.restore.noise.estimation.features import (
+from hdphmt_plugins.restore.noise.blocks import DCT, NEGLIGIBLE, RADIUS, RINGS, Blocks
+from hdphmt_plugins.restore.noise.features import (
+    SCALES,
     Description,
     channel_covariances,
     correlations,
     describe,
 )
-from hdphmt_plugins.restore.noise.estimation.floor import RINGS
-from hdphmt_plugins.restore.noise.estimation.regression import regression
+from hdphmt_plugins.restore.noise.record import OPPONENT
+from hdphmt_plugins.restore.noise.regression import regression
 
 GREY_KINDS = ("none", "white", "correlated")
 COLOUR_KINDS = ("none", "separate", "photograph")
-# Luma and two colour differences. A camera treats them apart, so their noises are uncorrelated.
-OPPONENT = np.array([[0.299, 0.587, 0.114], [1, 0, -1], [1, -2, 1]]) / np.sqrt([[1], [2], [6]])
 _MIN_SHARED = 0.2  # correlation between channels; texture alone can give less
 
 # In a sharp picture, the second highest ring has at least this share of the second lowest's energy.
@@ -90,9 +88,9 @@ class PhotographSpectrum:
         return dict(zip(COLOUR_KINDS, scores.tolist(), strict=True))
 
     @property
-    def is_textured(self) -> bool:
-        """Whether, more likely than not, the scene has texture everywhere and no flat area."""
-        return bool(regression("textured")(self.features[None])[0, 0] > 1 / 2)
+    def texture(self) -> float:
+        """About the probability that the scene has texture everywhere, and no flat area."""
+        return float(regression("textured")(self.features[None])[0, 0].clip(0, 1))
 
     def correlated(self) -> tuple[Array, Array]:
         """As `Spectrum.correlated`."""
@@ -135,3 +133,79 @@ def _white_floor(part: Description) -> float:
     would erase its soft detail, unless they are told that noise hides those frequencies.
     """
     return float(_SHARP_SHARE * (part.mean[1] - part.floor[1]) - part.mean[-2])
+
+
+REACH = 15  # the longest lag of an estimated autocovariance, in pixels
+# Under this correlation between neighbours, a spectrum's errors cost more than it gains over white.
+MIN_CORRELATION = 0.1
+_LAGS = np.arange(-REACH, REACH + 1)
+
+# A spectrum is a sum of bumps: a grid over all frequencies, and narrow ones at zero for blotches.
+_BUMPS_A_SIDE = 7
+_BUMP_WIDTH = 0.55  # of their spacing
+_BLOTCH_WIDTHS = np.geomspace(1, REACH / 2.5, 6)  # of the autocovariance, in pixels
+_ROUNDS = 300
+
+
+def fit_autocovariance(energies: Array) -> Array:
+    """`energies` are of 63 coefficients of the picture, then of 3 of each halved one.
+
+    The bumps' amounts take multiplicative steps towards the most likely for chi-square energies.
+    """
+    shapes, responses = _basis()
+    scale = energies.mean()
+    observed = energies / scale + NEGLIGIBLE
+    amounts = np.full(len(shapes), np.exp(np.log(observed / responses.sum(axis=0)).mean()))
+    for _ in range(_ROUNDS):
+        fitted = amounts @ responses
+        amounts *= (responses @ (observed / fitted**2)) / (responses @ (1 / fitted))
+    return np.asarray(scale * np.tensordot(amounts, shapes, 1))
+
+
+@cache
+def _basis() -> tuple[Array, Array]:
+    """Autocovariances of non-negative spectra, and the energies that each gives."""
+    spacing = np.pi / (_BUMPS_A_SIDE - 1)
+    envelope = np.exp(-0.5 * (_LAGS * _BUMP_WIDTH * spacing) ** 2)
+    bumps = np.cos(np.outer(np.arange(_BUMPS_A_SIDE) * spacing, _LAGS)) * envelope
+    bumps[1:-1] *= 2
+    bumps /= bumps[:, REACH].sum()
+    blotches = np.exp(-0.5 * (_LAGS / np.array(_BLOTCH_WIDTHS)[:, None]) ** 2)
+    blotches /= blotches.sum(axis=1, keepdims=True)
+    pairs = [(down, across) for down in bumps for across in bumps] + [(b, b) for b in blotches]
+    responses = [
+        np.concatenate(
+            [
+                np.outer(_response(down, scale), _response(across, scale)).ravel()[used]
+                for scale, used in enumerate([RADIUS > 0] + [RINGS[0]] * (SCALES - 1))
+            ]
+        )
+        for down, across in pairs
+    ]
+    shapes = np.stack([np.outer(down, across) for down, across in pairs])
+    return shapes, np.stack(responses)
+
+
+def _response(autocovariance: Array, scale: int) -> Array:
+    """The variances of the 8 coefficients of a line of noise that was halved `scale` times."""
+    filters = np.repeat(DCT, 2**scale, axis=1) / np.sqrt(2**scale)
+    lags = np.subtract.outer(*2 * [np.arange(filters.shape[1])])
+    covariance = np.where(
+        abs(lags) <= REACH, autocovariance[np.clip(lags, -REACH, REACH) + REACH], 0
+    )
+    return np.asarray(np.maximum(np.einsum("ki,ij,kj->k", filters, covariance, filters), 0))
+
+
+def lags_of_spectrum(power: Array) -> Array:
+    """The autocovariance of noise with this power at the frequencies of `numpy.fft.fft2`."""
+    lags = np.fft.fftshift(np.fft.ifft2(power).real)
+    for axis, side in enumerate(power.shape):
+        reach = min((side - 1) // 2, 2 * REACH + 2)
+        lags = lags.take(np.arange(-reach, reach + 1) + side // 2, axis=axis)
+    # Cutting the lags short can make the spectrum negative; white noise makes up for that.
+    grid = [4 * REACH + 2 * side for side in lags.shape]
+    centre = tuple(side // 2 for side in lags.shape)
+    padded = np.pad(lags, [(0, size - side) for size, side in zip(grid, lags.shape, strict=True)])
+    lowest = np.fft.fft2(np.roll(padded, np.negative(centre), axis=(0, 1))).real.min()
+    lags[centre] -= min(lowest, 0)
+    return np.asarray(lags)

@@ -6,8 +6,16 @@ import attrs
 import numpy as np
 
 from hdphmt_core import Array
-from hdphmt_plugins.restore.noise.estimation.blocks import COLUMNS, ROWS, Blocks
-from hdphmt_plugins.restore.noise.estimation.floor import HALVES, RINGS, Floors, floors_of, merged
+from hdphmt_plugins.restore.noise.blocks import (
+    COLUMNS,
+    HALVES,
+    RINGS,
+    ROWS,
+    Blocks,
+    Floors,
+    floors_of,
+    merged,
+)
 
 SCALES = 3  # the picture, and the picture halved once and twice
 _TIERS = (0.04, 0.15, 0.4, 0.75)

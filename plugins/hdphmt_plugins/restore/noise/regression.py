@@ -1,6 +1,6 @@
 """Kernel ridge regression, and the fitted ones that ship.
 
-`benchmarks/fit_noise_estimator.py` fits them all to simulated noise, and writes `fitted.npz`.
+`benchmarks/fitting/noise_estimator.py` fits them all to simulated noise, and writes `fitted.npz`.
 """
 
 from functools import cache
@@ -49,6 +49,6 @@ def regression(name: str) -> Regression:
     return Regression(*(fitted_arrays()[f"{name}.{field.name}"] for field in fields))
 
 
-def price(law: str) -> float:
-    """The nats by which a law must beat simpler ones: what it seldom gains where they are true."""
-    return float(fitted_arrays().get(f"price.{law}", 0.0))
+def penalty(law: str) -> float:
+    """The log-likelihood that a law must gain over simpler ones: more than chance gives it."""
+    return float(fitted_arrays().get(f"penalty.{law}", 0.0))

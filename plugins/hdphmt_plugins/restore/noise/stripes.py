@@ -7,7 +7,7 @@ to the next is taken as Student's t, so that a horizon stays where it is.
 import numpy as np
 
 from hdphmt_core import Array
-from hdphmt_plugins.restore.noise.estimation.levels import MEDIAN_DEVIATION
+from hdphmt_plugins.restore.noise.levels import MEDIAN_DEVIATION
 
 MIN_SIDE = 16
 _MIN_Z = 4.5  # of the test that the halves of the rows agree

@@ -1,1 +1,0 @@
-"""Measuring noise: blocks, their floors, and regressions that were fitted to simulated noise."""
