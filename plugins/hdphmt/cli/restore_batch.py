@@ -29,6 +29,7 @@ from hdphmt_core.runtime.files import clear, not_replacing, recover
 from hdphmt_plugins.formats.metadata import printable_ascii
 
 logger = logging.getLogger("hdphmt")
+_VERSION = hdphmt.__version__
 
 # Files up to this size take one thread each. Larger ones go in turn, which bounds the memory.
 _SMALL_FILE_VALUES = 2**20
@@ -46,7 +47,7 @@ class Command:
 
     @cached_property
     def digest(self) -> str:
-        return _digest([hdphmt.__version__, *self.words], self.paths)
+        return _digest([_VERSION, *self.words], self.paths)
 
 
 @attrs.frozen
@@ -65,7 +66,7 @@ class Record:
         verb, *options = self.command.words
         words = shlex.join(["hdphmt", verb, _named(source).name, *options])
         wrap = partial(textwrap.wrap, width=_LINE, break_on_hyphens=False)
-        lines = map(printable_ascii, [f"{words} (version {hdphmt.__version__})", *noises])
+        lines = map(printable_ascii, [f"{words} (version {_VERSION})", *noises])
         stamp = f"hdphmt run {self.command.digest} on {self._digest}: {kind}"
         return "\n".join([*(part for line in lines for part in wrap(line)), stamp])
 
