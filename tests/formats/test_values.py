@@ -353,3 +353,14 @@ def test_a_georeferenced_mask_of_another_place_is_refused():
         tifffile.imwrite(f"{name}.tif", values, metadata=None, extratags=tags)
     run("in.tif -o out.tif --mask same.tif --sigma 60")
     assert "another grid" in run("in.tif -o other.tif --mask far.tif", 1)
+
+
+def test_imagejs_inverted_table_changes_only_the_display():
+    values = (STORED // 12).astype("u1")
+    tifffile.imwrite("in.tif", values, imagej=True, photometric="miniswhite")
+    for suffix in "tif", "npy", "png":
+        run(f"in.tif -o out.{suffix} --sigma 0")
+    np.testing.assert_array_equal(np.load("out.npy"), values)
+    with tifffile.TiffFile("out.tif") as file:
+        assert file.pages[0].photometric == 0 and (file.asarray() == values).all()
+    np.testing.assert_array_equal(Image.open("out.png"), 255 - values)

@@ -90,9 +90,8 @@ def _series(frames: list[Frame]) -> Series:
     metadata |= shared.pixel_size(steps | {"T": (first.get("FrameTime"), "ms")})
     notes = ["the slices are not evenly spaced"] * (not is_even)
     if first.PhotometricInterpretation == "MONOCHROME1":
-        ends = np.array([0, 2**first.BitsStored - 1]) - 2 ** (first.BitsStored - 1) * (
-            first.PixelRepresentation
-        )
+        ends = np.array([0, 2**first.BitsStored - 1])
+        ends -= 2 ** (first.BitsStored - 1) * first.PixelRepresentation
         metadata[shared.NEGATIVE] = int(_calibrated(frames[0], ends).sum(dtype=float))
         notes.append("white is the lowest value, so formats for photographs hold the inverse")
     scalings = {

@@ -63,7 +63,9 @@ class Fits(Format):
                 for other in set(_errors(units, at)) - results.keys():
                     power = _POWERS.get(units[other].name)
                     if power and one.deviations is not None:
-                        _replace(units[other], Series(_raised(np.asarray(one.deviations), power)))
+                        dtype = "f8" if units[other].header["BITPIX"] == -64 else "f4"
+                        errors = _raised(np.asarray(one.deviations), power).astype(dtype)
+                        _replace(units[other], Series(errors))
                     else:
                         dropped.add(other)
                 _replace(units[at], one)
@@ -134,7 +136,7 @@ def _with_deviations(image: Series, errors: Series, name: str) -> Series:
 def _raised(values: Array, power: float) -> Array:
     """A pixel without an error has no weight."""
     with np.errstate(all="ignore"):
-        return np.where(values > 0, values.astype("f4") ** power, 0 if power < 0 else values)
+        return np.where(values > 0, values.astype(float) ** power, 0 if power < 0 else values)
 
 
 def _replace(unit: Any, series: Series) -> None:

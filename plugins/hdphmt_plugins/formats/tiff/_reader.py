@@ -107,7 +107,9 @@ def _series(path: Path, file: Any, stored: Any, notes: tuple[str, ...]) -> Serie
     palette = None if colour_map is None or is_table else _eight_bit_palette(colour_map)
     dtype = np.dtype(np.uint8 if bits < 8 or palette is not None else stored.dtype)
     is_inverted = photometric == PHOTOMETRIC.MINISWHITE and dtype.kind == "u"
-    white = 2 ** max(bits, 8) - 1 if is_inverted else None
+    highest = 2 ** max(bits, 8) - 1 if is_inverted else None
+    # ImageJ saves an inverted display table so, and measures the values as they are stored.
+    white, negative = (None, highest) if file.is_imagej else (highest, None)
     sample_axis = stored.axes[split:].find("S")
     samples = page.samplesperpixel
     if palette is not None:
@@ -164,6 +166,7 @@ def _series(path: Path, file: Any, stored: Any, notes: tuple[str, ...]) -> Serie
         shared.VALID_RANGE: 8 < bits < 8 * dtype.itemsize
         and dtype.kind == "u"
         and (0, 2**bits - 1),
+        shared.NEGATIVE: negative,
         shared.CMYK: photometric == PHOTOMETRIC.SEPARATED,
         shared.PREMULTIPLIED: EXTRASAMPLE.ASSOCALPHA in extras,
         DETAILS: details,
@@ -202,9 +205,8 @@ def _calibrated(series: Series, page: Any) -> Series:
         return attrs.evolve(series, scaling=tuple(scalings[:, 0].tolist()))
     order = [0 if letter == "S" else None for letter in series.axes]
     terms = [View(row, order) for row in scalings]
-    return as_measured(
-        series, Computed(lambda x, a, b: a * x + b, "f4", plain, *terms), "its bands"
-    )
+    scaled = Computed(lambda stored, slope, offset: slope * stored + offset, "f4", plain, *terms)
+    return as_measured(series, scaled, "each band's own scaling")
 
 
 def _resolution(page: Any) -> tuple[Any, Any] | None:

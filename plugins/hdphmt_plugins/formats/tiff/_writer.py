@@ -49,6 +49,8 @@ def write_tiff(path: Path, every: Sequence[Series]) -> None:
             options = _page_options(series, details)
             if imagej:
                 options |= {"metadata": _imagej(series), "compression": None, "tile": None}
+                if shared.NEGATIVE in series.metadata:
+                    options["photometric"] = "miniswhite"
             elif header is not None:
                 options["description"] = header if series is stored[0] else None
             elif details.kind in _OWN_HEADERS or set(details.axes) - set("IYXS"):
