@@ -17,6 +17,7 @@ def write_samples(folder: Path) -> None:
     _picture(folder / "noisy.png", clean + 25 * rng.standard_normal(clean.shape))
     _picture(folder / "my-clean-pictures" / "camera.png", clean)
     _picture(folder / "scratches.png", 255 * np.eye(len(clean)))
+    _picture(folder / "cells.png", clean // 64)
     for number in range(2):
         _picture(folder / "frames" / f"{number}.png", rng.poisson(clean / 2))
     stack = rng.poisson(clean, (3, *clean.shape)).astype(np.uint16)

@@ -133,3 +133,18 @@ def test_a_warning_is_shown_with_the_result(qtbot, widget, monkeypatch):
     widget.viewer.add_image(NOISY)
     press(qtbot, widget, widget.run)
     assert "Warning: a poor fit" in widget.status.text()
+
+
+def test_a_calibration_is_used_and_labels_are_measured(qtbot, widget, preset, tmp_path):
+    (calibration := tmp_path / "camera.toml").write_text('name = "white"\nsigma = 12\n')
+    regions = (scene(200, 240) // 60).astype(int)
+    widget.viewer.add_image(NOISY, name="a")
+    labels = widget.viewer.add_labels(regions, translate=(0, 3))
+    widget.calibration.setText(str(calibration))
+    widget.labels.setCurrentIndex(1)
+    press(qtbot, widget, widget.run)
+    assert "scale or place" in widget.status.text()
+    labels.translate = 0, 0
+    found = press(qtbot, widget, widget.run)["a denoised"].metadata["regions"]
+    assert found.equals(hdphmt.Denoiser(preset).restore(NOISY, 12).measure(regions))
+    assert len(widget.table.toPlainText().splitlines()) == 1 + regions.max()

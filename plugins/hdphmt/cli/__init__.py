@@ -102,7 +102,7 @@ def _start(context: click.Context, plugins: tuple[str, ...]) -> None:
 main = _Commands(
     "hdphmt",
     {"demo": "demo"}
-    | dict.fromkeys(("denoise", "deblur", "inpaint"), "restore")
+    | dict.fromkeys(("denoise", "deblur", "inpaint", "calibrate"), "restore")
     | dict.fromkeys(("categorize", "score"), "judge")
     | {name: name for name in ("segment", "train", "run", "inspect", "plugins")},
     callback=_start,

@@ -1,7 +1,8 @@
-"""`hdphmt denoise`, `deblur` and `inpaint`."""
+"""`hdphmt denoise`, `deblur`, `inpaint` and `calibrate`."""
 
 import json
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from hdphmt.cli.options import PATH
 
 _READING = ("channel_axis", "axes", "datasets", "stack")
 # What does not change a result's values, and so is left out of its history.
-_UNRECORDED = ("inputs", "output", "std", "report", "table", "labels", "jobs", "overwrite", "quiet")
+_UNRECORDED = ("inputs", "output", "std", "report", "table", "jobs", "overwrite", "quiet")
 
 
 def _number_or_file(_context: Any, _option: Any, text: str | None) -> float | Path | None:
@@ -25,6 +26,29 @@ def _number_or_file(_context: Any, _option: Any, text: str | None) -> float | Pa
         return Path(text or "")
 
 
+_reading = options.combined(
+    click.option(
+        "--stack",
+        type=click.Choice(["T", "Z"], case_sensitive=False),
+        help="Take the inputs as planes along this axis, in the order of their numbers.",
+    ),
+    click.option(
+        "--axes",
+        metavar="LETTERS",
+        help="One for each axis, as in TZYX: C is channels, Q unrelated planes.  [default: the "
+        "file's own]",
+    ),
+    click.option(
+        "--channel-axis", type=int, help="The colour axis of arrays whose file does not name it."
+    ),
+    click.option(
+        "--dataset",
+        "datasets",
+        multiple=True,
+        metavar="NAME",
+        help="The array, extension or scene to take from a file of several; * matches anything.",
+    ),
+)
 _options = options.combined(
     options.inputs,
     click.option(
@@ -41,9 +65,9 @@ _options = options.combined(
         "--noise",
         default="auto",
         show_default=True,
-        metavar="NAME",
+        metavar="NAME|FILE",
         help="white, correlated, poisson-gaussian, correlated-poisson-gaussian, camera, rician, "
-        "varying, interleaved, striped, mosaic, or a plugin's.",
+        "varying, interleaved, striped, mosaic, a plugin's, or a file from `hdphmt calibrate`.",
     ),
     options.preset,
     click.option("--model", type=PATH, help="A model from `hdphmt train denoiser`."),
@@ -63,27 +87,7 @@ _options = options.combined(
         is_flag=True,
         help="Write the input's type, even if that loses part of the result.",
     ),
-    click.option(
-        "--stack",
-        type=click.Choice(["T", "Z"], case_sensitive=False),
-        help="Restore the inputs together, in the order of their numbers, along this axis.",
-    ),
-    click.option(
-        "--axes",
-        metavar="LETTERS",
-        help="One for each axis, as in TZYX: C is channels, Q unrelated planes.  [default: the "
-        "file's own]",
-    ),
-    click.option(
-        "--channel-axis", type=int, help="The colour axis of arrays whose file does not name it."
-    ),
-    click.option(
-        "--dataset",
-        "datasets",
-        multiple=True,
-        metavar="NAME",
-        help="The array, extension or scene to take from a file of several; * matches anything.",
-    ),
+    _reading,
     click.option(
         "--mask", type=PATH, metavar="FILE", help="A picture that is not 0 where there is no data."
     ),
@@ -106,6 +110,15 @@ _options = options.combined(
 
 @click.command()
 @_options
+@click.option(
+    "--labels", type=PATH, metavar="FILE", help="A picture of numbered regions; 0 is none."
+)
+@click.option(
+    "--table",
+    type=PATH,
+    metavar="FILE.csv",
+    help="Write each region's mean and its standard error.",
+)
 def denoise(**given: Any) -> None:
     """Denoise pictures, stacks, signals, or folders of them.
 
@@ -114,6 +127,10 @@ def denoise(**given: Any) -> None:
     as .ome.tif. A result keeps its input's axes and metadata, and its type if that holds it. What
     is not kept is named. If a file fails, the others are written and the status is 1.
     """
+    if bool(given["labels"]) != bool(given["table"]):
+        raise click.UsageError("--labels and --table go together.")
+    if given["table"] and given["table"].suffix.lower() != ".csv":
+        raise click.UsageError(f"The table is CSV. Name it {given['table'].stem}.csv.")
     _restore_files(given)
 
 
@@ -147,9 +164,50 @@ def inpaint(**given: Any) -> None:
     --sigma 0 the other pixels stay exactly as they are. Files are read and written as by
     `hdphmt denoise`.
     """
-    from hdphmt_plugins.restore.operators.mask import Mask
+    from hdphmt.operators import Mask
 
     _restore_files(given, operator=Mask())
+
+
+@click.command()
+@options.inputs
+@click.option("-o", "--output", required=True, type=PATH, metavar="FILE.toml")
+@click.option(
+    "--noise", default="auto", show_default=True, metavar="NAME", help="The kind of noise."
+)
+@_reading
+@options.jobs
+@options.overwrite
+def calibrate(output: Path, **given: Any) -> None:
+    """Estimate one noise model from many files, for the --noise of the other commands.
+
+    Repeated frames of a still scene, with some dark ones, serve best. If each is a file of its own,
+    give --stack T.
+    """
+    import attrs
+
+    from hdphmt._io.files import OpenFiles, Reading
+    from hdphmt.cli.restore_batch import sources_of
+    from hdphmt_core import NoiseModel, progress, resolve
+    from hdphmt_core.runtime.context import runtime
+    from hdphmt_core.runtime.files import atomic_write
+    from hdphmt_plugins.restore.noise import calibration
+
+    sources = sources_of(given["inputs"])
+    options.check_output(output, given["overwrite"], sources)
+    reading = Reading(**{key: given[key] for key in _READING}, may_section=True)
+
+    def stacks() -> Iterator[Any]:
+        for paths in progress([sources] if reading.stack else [[one] for one in sources], "files"):
+            with OpenFiles(paths, reading) as files:
+                for one in files.stacked():  # one model has a part for each channel
+                    yield attrs.evolve(one, together="S" if "S" in one.axes else "C").stack()
+
+    with runtime(n_jobs=given["jobs"], progress=True):
+        model = calibration.calibrate(stacks(), resolve(NoiseModel, given["noise"]))
+    with atomic_write(output) as temporary:
+        temporary.write_text(calibration.calibration_text(model), "utf-8")
+    click.echo(model.summary())
 
 
 def _restore_files(given: dict[str, Any], operator: Any = None) -> None:
@@ -165,6 +223,7 @@ def _restore_files(given: dict[str, Any], operator: Any = None) -> None:
     if given["as_float"] and given["keep_type"]:
         raise click.UsageError("Give --float or --keep-type, not both.")
     settings, noise = dict(given["settings"]), given["noise"]
+    noise = Path(noise) if Path(noise).suffix else noise
     # The noise belongs to the picture, so its keys apply to a model file as well as to a preset.
     noise_keys = {key: settings.pop(key) for key in list(settings) if key.split(".")[0] == "noise"}
     preset_source = click.get_current_context().get_parameter_source("preset")
@@ -174,6 +233,8 @@ def _restore_files(given: dict[str, Any], operator: Any = None) -> None:
         raise click.UsageError("A model file has its own settings: drop --preset and --set.")
     else:
         task = load_model(given["model"], "denoiser")[1]["task"]
+    if noise_keys and isinstance(noise, Path):
+        raise click.UsageError(f"{noise} is the whole noise model: drop --set noise, or edit it.")
     if noise_keys:
         noise = build(NoiseModel, override({"noise": noise}, noise_keys)["noise"])
     denoiser = Denoiser._of_task(task, given["channel_axis"], given["seed"])
@@ -182,9 +243,12 @@ def _restore_files(given: dict[str, Any], operator: Any = None) -> None:
         raise click.UsageError("A map of sigma is the noise: drop --noise.")
     choices = {key: given[key] for key in ("data_range", "neighbours", "hot_pixels")}
     maps = {"mask": given["mask"], "map of sigma": is_map and sigma}
+    maps["map of labels"] = given.get("labels")
     job = Job(
         plan=denoiser._planner(None if is_map else sigma, noise, operator=operator, **choices),
-        reading=Reading(**{key: given[key] for key in _READING}, may_section=True),
+        reading=Reading(
+            **{key: given[key] for key in _READING}, may_section=not given.get("labels")
+        ),
         maps={key: path for key, path in maps.items() if path},
         uses_errors=sigma is None and noise == "auto",
         as_float=given["as_float"],
@@ -217,4 +281,5 @@ def _recorded() -> tuple[list[str], list[Path]]:
                 folder = f"{path.parent}{os.sep}" * bool(path.parent.name)
                 text = text.replace(folder, "").replace(json.dumps(folder)[1:-1], "")
             words += [option.opts[0], text]
-    return words, files
+    table = context.params.get("table")
+    return words + (["--table", table.name] if table else []), files

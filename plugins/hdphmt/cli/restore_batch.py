@@ -21,11 +21,12 @@ import numpy as np
 import hdphmt
 from hdphmt._io import files
 from hdphmt._io.results import histories
-from hdphmt.cli.options import check_apart, make_folder
+from hdphmt.cli.options import check_apart, check_output, make_folder
 from hdphmt.cli.restore_job import Destination, Job, Run
 from hdphmt_core import InputError, Series, parallel_map, progress
 from hdphmt_core.errors import Error
-from hdphmt_core.runtime.files import clear, not_replacing, recover
+from hdphmt_core.runtime.files import atomic_write, clear, not_replacing, recover
+from hdphmt_plugins.formats.guards import inert
 from hdphmt_plugins.formats.metadata import printable_ascii
 
 logger = logging.getLogger("hdphmt")
@@ -123,12 +124,13 @@ def run_batch(job: Job, command: Command, given: dict[str, Any]) -> None:
     folders = {Path(one) if _names_folder(one) else Path(one).parent for one in outputs}
     left = [hidden for folder in folders for hidden in recover(folder)]
     runs = [Run(job, places) for places in _planned(job, command, given)]
+    table = _wanted_table(runs, command, given)
 
     def attempt(run: Run) -> tuple[bool, str]:
         first, record = run.places[0], Record(command, run.places)
         targets = [path for one in run.places for path in one.targets]
         try:
-            if wanted := record.wanted(given["overwrite"]):
+            if (wanted := record.wanted(given["overwrite"])) or table:
                 with not_replacing(*([] if given["overwrite"] else wanted)):
                     run.write(wanted, record.text)
         except (Error, MemoryError) as error:
@@ -154,7 +156,34 @@ def run_batch(job: Job, command: Command, given: dict[str, Any]) -> None:
         logger.log(level if written else logging.ERROR, "%s%s", "Error: " * (not written), report)
         failures += not written
     if failures:
-        raise InputError(f"{failures} of {len(runs)} files were not written.")
+        nor = f", and so neither was {table}" * bool(table)
+        raise InputError(f"{failures} of {len(runs)} files were not written{nor}.")
+    if table:
+        _write_table(table, runs)
+    if given.get("table"):
+        clear(recover(given["table"].parent), given["table"])
+
+
+def _wanted_table(runs: list[Run], command: Command, given: dict[str, Any]) -> Path | None:
+    """The table of regions, unless it was written after results that are all there."""
+    if not (table := given.get("table")):
+        return None
+    records = (Record(command, run.places) for run in runs)
+    if table.exists() and not (given["overwrite"] or any(one.wanted(False) for one in records)):
+        return None
+    check_output(table, given["overwrite"])
+    return Path(table)
+
+
+def _write_table(path: Path, runs: list[Run]) -> None:
+    import pandas as pd
+
+    names = [{"file": inert(_named(run.places[0].source).name)} if runs[1:] else {} for run in runs]
+    parts = (
+        one.assign(**name) for run, name in zip(runs, names, strict=True) for one in run.tables
+    )
+    with atomic_write(path) as temporary:
+        pd.concat(parts).to_csv(temporary, index=False, errors="backslashreplace")
 
 
 def _small_runs(runs: list[Run]) -> set[Run]:
@@ -221,8 +250,9 @@ def _planned(job: Job, command: Command, given: dict[str, Any]) -> list[list[Des
     earlier = {path for path in sources if path.resolve() in made and _is_result(path, command)}
     planned = [one for one in planned if one.source not in earlier]
     _check_distinct(planned)
-    if job.reading.stack and any(one.is_in_place for one in planned):
-        raise InputError("--stack cannot replace its inputs. Give -o another folder.")
+    for option in filter(given.get, ("stack", "table")):  # a repeat would need the noisy data
+        if any(one.is_in_place for one in planned):
+            raise InputError(f"with --{option}, results cannot replace their inputs.")
     if planned[0].report:
         from hdphmt.plots.canvas import check_figure_format
 

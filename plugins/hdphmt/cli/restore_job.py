@@ -13,11 +13,13 @@ from hdphmt._io.array_stack import NamedArray
 from hdphmt._io.files import OpenFiles, Reading, open_series
 from hdphmt._io.images import fitted_map
 from hdphmt._io.results import Sink, deviation_series, kept_storages, lost_part, write_series
-from hdphmt_core import Array, InputError, Series
+from hdphmt_core import Array, InputError, NoiseModel, Series
 from hdphmt_core.runtime.files import atomic_write
 from hdphmt_plugins.formats import metadata as shared
+from hdphmt_plugins.formats.guards import inert
 from hdphmt_plugins.formats.values import Storage, encoded
 from hdphmt_plugins.restore.driver import Restoration
+from hdphmt_plugins.restore.regions import Regions
 from hdphmt_plugins.restore.stack import Stack
 
 _MAX_REPORT_ROWS = 6
@@ -60,11 +62,12 @@ class Job:
 
 @attrs.define(eq=False)
 class Run:
-    """A job on the sources of `places`. It gathers `notes` for the user."""
+    """A job on the sources of `places`. It gathers `notes`, and `tables` of any regions."""
 
     job: Job
     places: list[Destination]
     notes: list[str] = attrs.field(factory=list)
+    tables: list[Any] = attrs.field(factory=list)
     _samples: list[Any] = attrs.field(factory=list)
 
     def write(
@@ -140,7 +143,7 @@ class Run:
             stack = self._with_own_errors(stack, source, label)
         kinds = (False, True) if first.std or errors is not None else (False,)
         sinks = [Sink(source, scratch, first.output.parent, is_std=kind) for kind in kinds]
-        return _Work(label, source, stack, sinks)
+        return _Work(label, source, stack, sinks, fitted.get("map of labels"))
 
     def _with_own_errors(self, stack: Stack, source: NamedArray, label: str) -> Stack:
         name, read = (
@@ -171,8 +174,9 @@ class Run:
                 f"channel {channel}: " * (own.count < work.stack.count),
             )
             noises.append(name + noise.summary())
-            name = work.label + name
+            name = work.name + name
             self.notes += [name + note for note in restoration.notes]
+            regions = None if work.labels is None else work.regions(own, numbers, noise)
             middle = np.arange(own.count).reshape(own.shape)[tuple(n // 2 for n in own.shape)]
             for number, plane in restoration.planes(with_std=len(work.sinks) > 1):
                 if (
@@ -185,20 +189,36 @@ class Run:
                     is_counted = own.count > 1 and not work.source.in_sections
                     title = name + f"plane {number + 1} of {own.count}" * is_counted
                     self._samples.append(Sample.cropped(title, own.data(number), plane.mean, noise))
+                if regions:
+                    regions.add(number, plane.mean)
                 for sink, values in zip(work.sinks, (plane.mean, plane.std), strict=False):
                     sink.put(int(numbers[number]), np.asarray(values))
+            if regions:
+                columns: dict[str, Any] = {"C": channel} if own.count < work.stack.count else {}
+                columns |= {"image": inert(work.name[:-2])} if work.name else {}
+                self.tables.append(regions.table().assign(**columns))
             self.notes += [f"warning: {name}{line}" for line in restoration.measured.warnings]
         return noises
 
 
 @attrs.frozen(eq=False)
 class _Work:
-    """A series with its name in notes, its planes, and the sinks of its mean and any deviation."""
+    """A series: its `name` in notes, its planes, and the `sinks` of its mean and any deviation."""
 
-    label: str
+    name: str
     source: NamedArray
     stack: Stack
     sinks: list[Sink]
+    labels: Any
+
+    def regions(self, channel: Stack, numbers: Array, noise: NoiseModel) -> Regions:
+        """For one channel, whose planes have these `numbers` in the whole stack."""
+        read, lengths = (
+            self.source.beside(self.labels),
+            zip(self.source.axes, self.labels.shape, strict=True),
+        )
+        in_depth = any(letter in "ZI" and length > 1 for letter, length in lengths)
+        return Regions(channel, noise, lambda number: read(int(numbers[number])), in_depth)
 
 
 def _with_deviations(stack: Stack, read: Callable[[int], Array]) -> Stack:

@@ -25,13 +25,16 @@ class Request:
     axes: str | None
     placement: dict[str, Any]
     look: dict[str, Any]
+    labels: Any
 
-    def layers(self, preset: str, sigma: float | None) -> dict[str, tuple[Any, dict[str, Any]]]:
+    def layers(
+        self, preset: str, sigma: float | None, noise: Any
+    ) -> dict[str, tuple[Any, dict[str, Any]]]:
         """Denoise, and give each layer's data and keywords by what it shows."""
         noisy = np.asarray(self.data[self.read])
         colours = noisy[..., :3] if self.is_rgb else noisy
         denoiser = hdphmt.Denoiser(preset, channel_axis=-1 if self.is_rgb else None)
-        found = denoiser.restore(colours, sigma, axes=self.axes)
+        found = denoiser.restore(colours, sigma, noise, axes=self.axes)
         mean, std, removed = (v[self.shown] for v in (found.mean, found.std, colours - found.mean))
         if self.is_rgb:
             # napari shows colours on the scale of their type, and other maps are best seen in grey.
@@ -41,7 +44,10 @@ class Request:
             mean = np.concatenate([mean, noisy[self.shown][..., 3:]], axis=-1)
             std, removed = std.mean(axis=-1), removed.mean(axis=-1)
         reach = 3 * (found.noise.sigma or 1)
-        shared = self.placement | {"metadata": {"noise": found.noise.summary()}}
+        metadata = {"noise": found.noise.summary()}
+        if self.labels is not None:
+            metadata["regions"] = found.measure(np.asarray(self.labels))
+        shared = self.placement | {"metadata": metadata}
         hidden = shared | {"visible": False, "rgb": False}
         return {
             "removed": (removed, hidden | {"contrast_limits": (-reach, reach)}),
@@ -50,8 +56,11 @@ class Request:
         }
 
 
-def request(layer: Any, viewer: Any, axes: str, *, preview: bool) -> Request:
-    """For the whole layer, or for what is in view. `axes` may leave out the colour of RGB."""
+def request(layer: Any, viewer: Any, axes: str, labels: Any, *, preview: bool) -> Request:
+    """For the whole layer, or for what is in view. `axes` may leave out the colour of RGB.
+
+    The layer of `labels`, if there is one, is measured only in the whole.
+    """
     data = layer.data[0] if layer.multiscale else layer.data
     shape, axes = data.shape[: layer.ndim], axes.strip().upper()
     low, high, margins = np.zeros(layer.ndim, int), np.array(shape), np.zeros(layer.ndim, int)
@@ -60,6 +69,14 @@ def request(layer: Any, viewer: Any, axes: str, *, preview: bool) -> Request:
     start = np.maximum(low - margins, 0)
     if "C" in axes[: layer.ndim]:  # channels are denoised together
         start[axes.index("C")], margins[axes.index("C")] = 0, shape[axes.index("C")]
+    if labels is not None and not preview:
+        own, other = (
+            [one.data_to_world(np.full(one.ndim, at))[-2:] for at in (0, 1)]
+            for one in (layer, labels)
+        )
+        if not np.allclose(own, other):
+            raise hdphmt.Error(f"{labels.name} and {layer.name} differ in their scale or place.")
+        labels = labels.data[0] if labels.multiscale else labels.data
     # The shift that puts the first shown pixel where it lies in the layer.
     origin = np.zeros(layer.ndim)
     moved = np.subtract(layer.data_to_world(low), layer.data_to_world(origin))
@@ -74,6 +91,7 @@ def request(layer: Any, viewer: Any, axes: str, *, preview: bool) -> Request:
         axes=(axes + "C" if layer.rgb and len(axes) == layer.ndim else axes) or None,
         placement=placement | {"translate": layer.translate + shift},
         look=look if layer.rgb else look | {"colormap": layer.colormap},
+        labels=None if preview else labels,
     )
 
 

@@ -4,6 +4,7 @@ import threading
 import warnings
 from concurrent.futures import CancelledError
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import hdphmt
@@ -44,6 +45,10 @@ class DenoiseWidget(QtWidgets.QWidget):  # type: ignore[misc]
         self.preset.setToolTip("A preset's name, or the path of a TOML file.")
         self.sigma = QtWidgets.QLineEdit(placeholderText="estimate the noise")
         self.sigma.setToolTip("White noise of this standard deviation, in the layer's units.")
+        self.calibration = QtWidgets.QLineEdit(placeholderText="none")
+        self.calibration.setToolTip("The path of a file from `hdphmt calibrate`.")
+        self.labels = QtWidgets.QComboBox(toolTip="Regions to measure in the whole layer.")
+        self.table = QtWidgets.QPlainTextEdit(readOnly=True, visible=False)
         self.axes = QtWidgets.QLineEdit(placeholderText="as in TZYX")
         self.axes.setToolTip("A letter for each axis. C is channels, and Q unrelated planes.")
         self.preview = QtWidgets.QPushButton("Preview what is in view")
@@ -53,9 +58,9 @@ class DenoiseWidget(QtWidgets.QWidget):  # type: ignore[misc]
         self.status = QtWidgets.QLabel(wordWrap=True)
         self.status.setTextFormat(QtCore.Qt.TextFormat.PlainText)
         form = QtWidgets.QFormLayout(self)
-        for name in ("Layer", "Preset", "Sigma", "Axes"):
+        for name in ("Layer", "Preset", "Sigma", "Calibration", "Axes", "Labels"):
             form.addRow(name, getattr(self, name.lower()))
-        for row in (self.preview, self.run, self.cancel, self.progress, self.status):
+        for row in (self.preview, self.run, self.cancel, self.progress, self.status, self.table):
             form.addRow(row)
 
         self.preview.clicked.connect(lambda: self._start(preview=True))
@@ -71,13 +76,16 @@ class DenoiseWidget(QtWidgets.QWidget):  # type: ignore[misc]
 
     def _list_layers(self, _event: Any = None) -> None:
         chosen = self.layer.currentData()
-        self.layer.clear()
-        for layer in self.viewer.layers:
-            if isinstance(layer, napari.layers.Image) and layer is not self._preview:
-                layer.events.name.connect(self._list_layers)
-                self.layer.addItem(layer.name, layer)
-                if layer is chosen:
-                    self.layer.setCurrentIndex(self.layer.count() - 1)
+        for box, kind in (self.layer, napari.layers.Image), (self.labels, napari.layers.Labels):
+            before = box.currentData()
+            box.clear()
+            box.addItems(["none"] * (box is self.labels))
+            for layer in self.viewer.layers:
+                if isinstance(layer, kind) and layer is not self._preview:
+                    layer.events.name.connect(self._list_layers)
+                    box.addItem(layer.name, layer)
+                    if layer is before:
+                        box.setCurrentIndex(box.count() - 1)
         if self.layer.currentData() is not chosen:
             self._fill_axes()
 
@@ -100,21 +108,22 @@ class DenoiseWidget(QtWidgets.QWidget):  # type: ignore[misc]
             return
         try:
             sigma = float(text) if (text := self.sigma.text().strip()) else None
-        except ValueError:
-            self.status.setText("Sigma must be a number such as 2.5, or empty to estimate it.")
+            labels = self.labels.currentData()
+            wanted = request(layer, self.viewer, self.axes.text(), labels, preview=preview)
+        except (ValueError, hdphmt.Error) as error:
+            advice = "Sigma must be a number such as 2.5, or empty to estimate it."
+            self.status.setText(str(error) if isinstance(error, hdphmt.Error) else advice)
             return
-        wanted = request(layer, self.viewer, self.axes.text(), preview=preview)
+        noise = Path(text) if (text := self.calibration.text().strip().strip('"')) else "auto"
         self._set_run(stop := threading.Event(), "Denoising...")
         name = "" if preview else layer.name
-        arguments = stop, name, wanted, self.preset.currentText(), sigma
+        arguments = stop, name, wanted, self.preset.currentText(), sigma, noise
         # A daemon, so that closing napari does not wait for it.
         threading.Thread(
             target=self._work, args=arguments, name="hdphmt widget", daemon=True
         ).start()
 
-    def _work(
-        self, stop: threading.Event, name: str, wanted: Request, preset: str, sigma: float | None
-    ) -> None:
+    def _work(self, stop: threading.Event, name: str, wanted: Request, *options: Any) -> None:
         def advance(loop: str, done: int, total: int) -> None:
             if stop.is_set():
                 raise CancelledError
@@ -124,7 +133,7 @@ class DenoiseWidget(QtWidgets.QWidget):  # type: ignore[misc]
         try:
             with hdphmt.runtime(progress=advance), warnings.catch_warnings(record=True) as caught:
                 warnings.simplefilter("always", UserWarning)
-                layers = wanted.layers(preset, sigma)
+                layers = wanted.layers(*options)
             said = {f"Warning: {one.message}" for one in caught if one.category is UserWarning}
             status = "\n".join([layers["denoised"][1]["metadata"]["noise"], *sorted(said)])
         except MemoryError:
@@ -159,3 +168,7 @@ class DenoiseWidget(QtWidgets.QWidget):  # type: ignore[misc]
             return
         for what, (data, keywords) in layers.items():
             self.viewer.add_image(data, name=f"{name} {what}", **keywords)
+        regions = layers["denoised"][1]["metadata"].get("regions") if layers else None
+        self.table.setVisible(regions is not None)
+        if regions is not None:  # with tabs, so that it can be pasted into a spreadsheet
+            self.table.setPlainText(regions.to_csv(sep="\t", index=False, float_format="%.6g"))

@@ -1,13 +1,11 @@
 """What every format checks: its library, what a file declares, and users' text."""
 
-import bz2
 import gzip
 import math
 import shutil
 import tempfile
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import IO, Any
@@ -21,11 +19,6 @@ _MAX_SPARSE_VALUES = 2**28
 _MIN_FILLED_SHARE = 0.001
 # A spreadsheet runs a cell that starts with one of these, even after white space.
 FORMULA_STARTS = ("=", "+", "-", "@")
-
-_COMPRESSORS: dict[str, Callable[..., Any]] = {
-    ".gz": partial(gzip.GzipFile, mtime=0),  # so that equal results are equal files
-    ".bz2": bz2.open,
-}
 
 
 def library(name: str) -> Any:
@@ -80,10 +73,10 @@ def only(path: Path, series: Sequence[Series], format_name: str) -> Series:
     return series[0]
 
 
-def opened(path: Path, mode: str) -> IO[bytes]:
-    """Open a file, through the compression that its name gives."""
-    file: IO[bytes] = _COMPRESSORS.get(path.suffix.lower(), open)(path, mode)
-    return file
+def opened(path: Path, mode: str) -> Any:
+    """Open a file, through gzip if its name says so; undated, so that equal results are equal."""
+    is_packed = path.suffix.lower() == ".gz"
+    return gzip.GzipFile(path, mode, mtime=0) if is_packed else path.open(mode)
 
 
 def unpacked(path: Path, resources: ExitStack) -> Path | Callable[[], IO[bytes]]:
@@ -96,7 +89,7 @@ def unpacked(path: Path, resources: ExitStack) -> Path | Callable[[], IO[bytes]]
         copy.flush()
         return copy
 
-    return unpack if path.suffix.lower() in _COMPRESSORS else path
+    return unpack if path.suffix.lower() == ".gz" else path
 
 
 def inert(text: str, prefix: str = "'") -> str:
