@@ -21,14 +21,22 @@ class Topology(Part):
 
     @abstractmethod
     def build(self, shapes: tuple[tuple[int, ...], ...]) -> Forest:
-        """Link levels with these sides, coarsest first. Nodes go level by level, in C order."""
+        """Link levels with these sides, coarsest first. Nodes go level by level, in C order.
+
+        Any further nodes come after those, and have no observation.
+        """
 
     def observe(self, levels: Sequence[Array]) -> Observed:
         """Put a transform's levels on their forest. Each node's group is its level."""
         shapes = tuple(level.shape[:-1] for level in levels)
         values = np.concatenate([level.reshape(-1, level.shape[-1]) for level in levels])
         group = np.repeat(np.arange(len(shapes), dtype=np.uint8), list(map(math.prod, shapes)))
-        return Observed(self.build(shapes), values, group)
+        forest = self.build(shapes)
+        if (added := len(forest) - len(values)) <= 0:
+            return Observed(forest, values, group)
+        hidden = np.arange(len(forest)) >= len(values)
+        values, group = np.pad(values, [(0, added), (0, 0)]), np.pad(group, (0, added))
+        return Observed(forest, values, group, hidden=hidden)
 
     def ndims(self) -> tuple[int, ...]:
         """The numbers of sides that its levels may have. By default, those that `build` takes."""
@@ -46,7 +54,7 @@ def split_levels(per_node: Array, like: Sequence[Array]) -> list[Array]:
     Parameters
     ----------
     per_node : ndarray of shape (N, ...)
-        In the forest's order.
+        In the forest's order. Nodes past the levels' own are left out.
     like : sequence of ndarray
         The levels.
 

@@ -9,7 +9,6 @@ from hdphmt_core.interfaces.head import Scene, WordTransform
 from hdphmt_core.interfaces.sampler import Problem
 from hdphmt_core.interfaces.stage import TreeModel
 from hdphmt_core.model.data import Observed
-from hdphmt_core.model.forest import Forest
 from hdphmt_core.model.records import Draw
 from hdphmt_core.runtime.execution import distribute
 
@@ -54,16 +53,8 @@ def sample_trees(
         return pieces
 
     by_scene = distribute(some, zip(indices, rng.spawn(len(indices)), strict=True), chunk=8)
-    return [_joined(pieces) for pieces in zip(*by_scene, strict=True)]
-
-
-def _joined(pieces: Sequence[Observed]) -> Observed:
-    """One forest, so that the batches are full however small the pieces."""
-    return Observed(
-        Forest.joined([piece.forest for piece in pieces]),
-        np.concatenate([piece.values for piece in pieces]),
-        np.concatenate([piece.group for piece in pieces]),
-    )
+    # One forest, so that the batches are full however small the pieces.
+    return [Observed.joined(pieces) for pieces in zip(*by_scene, strict=True)]
 
 
 def word_start(tree: TreeModel, problem: Problem, rng: Rng) -> Draw | None:

@@ -62,7 +62,7 @@ def is_one_picture(images: Any, axes: str | None = None) -> bool:
 
 
 def read_picture(path: str | os.PathLike[str]) -> Array:
-    picture = _grey_or_colour(read_channels(path))
+    picture = _grey_or_colour(read_channels(path, volumes=True))
     _refuse_gaps(picture, os.fspath(path))
     return picture
 

@@ -15,6 +15,8 @@ from hdphmt._presets import load_task
 from hdphmt._scenes import Pictures
 from textures import QUICK, textures
 
+pytestmark = pytest.mark.filterwarnings("ignore:the truncation binds", "ignore:.*are unknown")
+
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 TRAIN, LABELS = textures(6, seed=0)
 TEST, TRUTH = textures(4, seed=1)
@@ -49,6 +51,8 @@ def test_every_preset_learns_and_survives_saving(preset, tmp_path):
         ("sift-hmt", {"sampler.name": "collapsed"}),
         ("sift-hmt", {"head": "fisher"}),
         ("default", {"head": "likelihood"}),
+        ("sift-hmt", {"topology": {"complete": True, "root_grid": []}}),
+        ("default", {"topology.complete": True}),
         ("steerable-hmt", {"features.orientations": 8}),
     ],
 )
@@ -151,6 +155,11 @@ def test_bad_input_is_named(images, labels, message):
         quick().fit(images, labels)
 
 
+def test_a_users_truncation_that_binds_is_reported():
+    with pytest.warns(UserWarning, match="truncation binds: 2 of max_states = 2"):
+        quick("sift-hmt", {"sampler.max_states": 2}).fit(TRAIN, LABELS)
+
+
 def test_it_must_be_fitted_first():
     with pytest.raises(NotFittedError, match="not been fitted"):
         quick().predict(TEST)
@@ -163,7 +172,6 @@ def test_features_that_do_not_suit_the_emission_are_refused():
         task.prepared(Pictures(TEST)).check()
 
 
-@pytest.mark.filterwarnings("ignore:.*unknown")
 @pytest.mark.parametrize("kind", ["", "-words", "-colour", "-steerable"])
 def test_a_file_of_the_first_format_gives_its_answers(kind, tmp_path):
     pictures = [*TEST[::2], np.zeros((48, 48))]

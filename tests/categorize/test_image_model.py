@@ -4,6 +4,7 @@ import csv
 import io
 from pathlib import Path
 
+import attrs
 import numpy as np
 import pytest
 import pywt
@@ -16,8 +17,13 @@ from sklearn.base import clone
 from sklearn.metrics import roc_auc_score
 
 import hdphmt
+from hdphmt._presets import load_task
+from hdphmt._scenes import Pictures
 from hdphmt.cli import main
 from hdphmt_plugins.categorize import windows
+from hdphmt_plugins.topologies.quadtree import Quadtree
+
+pytestmark = pytest.mark.filterwarnings("ignore:the truncation binds")
 
 QUICK = {"sampler.max_states": 8, "sampler.sweeps": 8}
 BRICK = data.brick()
@@ -115,6 +121,31 @@ def test_a_signal_or_a_volume_is_modelled_along_all_its_axes(shape, axes):
     sample = model.sample(shape)
     assert np.diff(sample, axis=0).std() < 0.85 * np.diff(rng.permutation(sample), axis=0).std()
     assert model.state_maps(unseen)[-1].ndim == len(shape)
+
+
+def test_a_truncation_that_binds_is_raised_unless_the_user_set_it():
+    task = load_task("image-model", "default")
+    small = attrs.evolve(task, sampler=attrs.evolve(task.sampler, max_states=2, sweeps=6))
+    raised = small.fit_unlabelled(Pictures([BRICK[:64, :64]]), np.random.default_rng(0))
+    assert raised.tree.fit.draws[-1].transitions.n_states > 2
+    settings = {"sampler.max_states": 2, "sampler.sweeps": 6, "sampler.n_chains": 2}
+    with pytest.warns(UserWarning, match="truncation binds"):
+        fixed = hdphmt.ImageModel(settings=settings).fit([BRICK[:64, :64]])
+    assert fixed.trace_["n_states"].shape == (2, 6)
+    assert (fixed.n_states_, len(fixed.draws_), fixed.draw_.transitions.n_states) == (2, 2, 2)
+
+
+@pytest.mark.parametrize(
+    "shapes", [((3, 5), (6, 10)), ((5,), (10,), (20,)), ((2, 2, 3), (4, 4, 6))]
+)
+def test_hidden_nodes_complete_a_forest_into_one_tree(shapes):
+    levels = [np.ones((*shape, 2)) for shape in shapes]
+    apart, whole = (Quadtree(complete=flag).observe(levels) for flag in (False, True))
+    count, is_child = len(apart.forest), apart.forest.parent >= 0
+    assert np.count_nonzero(whole.forest.parent < 0) == 1
+    assert np.array_equal(whole.forest.parent[:count][is_child], apart.forest.parent[is_child])
+    assert np.array_equal(whole.hidden, np.arange(len(whole.forest)) >= count)
+    assert np.bincount(whole.forest.parent + 1).max() == 2 ** len(shapes[0])
 
 
 def test_bad_input_is_named(model):

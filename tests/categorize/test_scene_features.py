@@ -48,11 +48,21 @@ def test_steerable_bands_are_those_of_pyrtools(orientations):
 
     kind = SteerablePyramidSpace if orientations == 6 else SteerablePyramidFreq
     pyramid = kind(standard_picture(PHOTO, 128), height=4, order=orientations - 1)
-    levels = SceneSteerable(orientations=orientations).forward(PHOTO)
+    levels = SceneSteerable(orientations=orientations, border="wrap").forward(PHOTO)
     for depth, level in enumerate(reversed(levels)):
         wanted = np.dstack([pyramid.pyr_coeffs[depth, band] for band in range(orientations)])
         wanted *= 1 if orientations == 6 else 2.0 ** (1 - depth)
         np.testing.assert_allclose(level, wanted, atol=1e-3 * wanted.std())
+
+
+def test_a_mirrored_border_puts_no_edge_between_the_ground_and_the_sky():
+    horizon = np.repeat([0.0, 1.0], 64)[:, None] * np.ones(128)
+    mirrored, wrapped = (
+        np.abs(SceneSteerable(orientations=8, border=border).forward(horizon)[-1]).max(axis=(1, 2))
+        for border in ("mirror", "wrap")
+    )
+    assert mirrored[0] < 0.01 * mirrored[64]
+    assert wrapped[0] == pytest.approx(wrapped[64], rel=0.01)
 
 
 def test_dither_has_the_deviation_asked_for():

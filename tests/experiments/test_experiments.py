@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -44,6 +45,20 @@ topology = { name = "quadtree" }
 emission = { name = "multinomial" }
 sampler = { name = "blocked", max_states = 6, sweeps = 3 }
 head = { name = "likelihood", sweeps = 2 }
+"""
+STUCK_FILE = """
+import fcntl, pathlib, time
+from hdphmt_core import Task
+
+class Stuck(Task):
+    name, metrics = "stuck", ("never",)
+
+    def measure(self, rng):
+        with open("lock", "w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            pathlib.Path("started").touch()
+            time.sleep(60)
+            pathlib.Path("survived").touch()
 """
 AWKWARD = ["=1+1", "<img src=x> $é$"]
 
@@ -225,6 +240,28 @@ grid."data.links" = [true, false]
     assert chain["held_out_log_likelihood"] > bag["held_out_log_likelihood"] + 0.3
 
 
+def test_a_table_takes_the_estimators_options(config, tmp_path):
+    rng, states = np.random.default_rng(0), np.arange(120) // 20 % 2
+    marks = np.where(np.arange(120) % 20 == 10, 1 - states, -1)
+    columns = rng.poisson(2 + 20 * states), marks, np.arange(120) % 2, states
+    lines = (",".join(map(str, row)) for row in zip(*columns, strict=True))
+    (tmp_path / "t.csv").write_text("\n".join(["count,mark,side,true", *lines]))
+    data = {
+        "families": {"count": "poisson"},
+        "known": "mark",
+        "directions": "side",
+        "truth": "true",
+    }
+    path = config('task = "segment"\npreset = "default"\ndata.table = "t.csv"\nsampler.sweeps = 10')
+    (row,) = hdphmt.run(path, tmp_path / "out", settings={"data": data, "n_states": 2})
+    model = hdphmt.load(next(tmp_path.glob("out/models/*.npz")))
+    assert (row["adjusted_rand_index"], model.families_) == (1, ("poisson",))
+    assert len(model.draw_.transitions.child) == 2
+    assert model.draw_.parameters["rate"][0] > 15  # the marks number the busy state 0
+    with pytest.raises(ConfigError, match="poisson"):
+        hdphmt.run(path, tmp_path / "out", settings={"data.families": {"count": "poison"}})
+
+
 def test_changed_data_outdates_a_cell(config, tmp_path):
     path = config(CATEGORIZE)
     before = plan(path, None, False, {}).cells[0].key
@@ -323,9 +360,101 @@ def test_a_bad_config_is_refused_before_any_work(config, tmp_path, extra, messag
     assert not (tmp_path / "out").exists()
 
 
-def test_a_folder_of_other_files_is_left_alone(config, tmp_path):
+@pytest.mark.parametrize("name", ["metrics.csv", "cells/hela.tif", "versions.json"])
+def test_a_folder_of_other_files_is_left_alone(config, tmp_path, name):
+    (file := tmp_path / "study" / name).parent.mkdir(parents=True)
+    file.write_text('{"python": "mine"}')
     with pytest.raises(hdphmt.Error, match="holds other files"):
-        hdphmt.run(config(DENOISE), tmp_path)
+        hdphmt.run(config(DENOISE), tmp_path / "study")
+    assert [path for path in (tmp_path / "study").rglob("*") if path.is_file()] == [file]
+
+
+def test_results_hold_no_absolute_path_and_move_with_their_data(config, tmp_path):
+    folders = [str(tmp_path / "scenes" / name) for name in AWKWARD]
+    grid = {"data.folder": folders, "stages.0.width": [1, 99]}
+    path = config(DENOISE + 'stages = ["blur"]')
+    with pytest.raises(hdphmt.Error, match="2 of 4 cells failed"):
+        hdphmt.run(path, tmp_path / "out", settings={"grid": grid, "data.max_images": 1})
+    written = b"".join(file.read_bytes() for file in (tmp_path / "out").rglob("*.*"))
+    assert b"too wide" in written
+    for folder in tmp_path, Path(hdphmt.__file__).parent, Path(__file__).parent:
+        assert bytes(folder) not in written
+    before = plan(config(CATEGORIZE), None, False, {}).cells[0].key
+    (tmp_path / "moved").mkdir()
+    (tmp_path / "scenes").rename(tmp_path / "moved/scenes")
+    assert plan(config(CATEGORIZE), tmp_path / "moved", False, {}).cells[0].key == before
+
+
+def test_a_cell_keeps_its_model_and_trace_and_scores_subsets(config, tmp_path):
+    shutil.copytree(tmp_path / "scenes" / AWKWARD[0], tmp_path / "scenes" / "twin")
+    subsets = [{"name": "unlike", "categories": AWKWARD}]
+    settings = {"data.subsets": subsets, "sampler.max_states": 2}
+    whole, *_ = hdphmt.run(config(CATEGORIZE), tmp_path / "out", settings=settings)
+    assert whole["unlike accuracy"] == 100 > whole["accuracy"]
+    (model,), (trace,) = (list(tmp_path.glob(f"out/models/*.{end}")) for end in ("npz", "csv"))
+    assert hdphmt.load(model).predict([tmp_path / "scenes" / AWKWARD[1] / "0.png"]) == AWKWARD[1:]
+    assert len(list(csv.DictReader(trace.read_text("utf-8").splitlines()))) == 3 * 2
+    report = (tmp_path / "out/report.html").read_text("utf-8")
+    assert "the truncation binds" in report
+    assert "Most confused: =1+1 and twin" in report
+
+
+def test_differences_are_paired_by_seed_and_names_stay_text_in_markdown(config, tmp_path):
+    @hdphmt.register
+    @attrs.frozen(kw_only=True)
+    class Shaky(Task):
+        name, metrics = "shaky", ("score",)
+        gain: float = 0
+
+        def measure(self, rng):
+            return {"score": 100 * rng.random() + self.gain * rng.random()}
+
+    text = 'task = "shaky"\ngrid.seed = [0, 1, 2]\n[cases]\nplain = {}\n"<b>[x](y)|*_a".gain = 6'
+    hdphmt.run(config(text), tmp_path / "out")
+    gaps = [6 * np.random.default_rng(seed).random(2)[1] for seed in range(3)]
+    last = (tmp_path / "out/summary.md").read_text("utf-8").splitlines()[-1]
+    assert f"{np.mean(gaps):+.2f} ± {np.std(gaps, ddof=1) / 3**0.5:.2f}" in last
+    assert last.startswith(r"| \<b\>\[x\](y)\|\*\_a | case = plain | 3 seeds |")
+
+
+def test_signals_and_volumes_are_denoised_and_other_features_are_tried(config, tmp_path):
+    (tmp_path / "own").mkdir()
+    np.save(tmp_path / "own/signal.npy", 500 * np.sin(np.arange(600) / 40))
+    np.save(tmp_path / "own/volume.npy", 20.0 * np.indices((8, 12, 12))[1])
+    path = config(DENOISE.replace("crop = 32", 'folder = "own"') + "stages.0.shifts = 2")
+    _, *rows = hdphmt.run(path, tmp_path / "out")
+    assert [row["psnr"] > row["input_psnr"] + 2 for row in rows] == [True, True]
+    grid = {"grid.features.name": ["wavelet", "steerable-pyramid"], "data.max_images": 1}
+    assert (
+        len(hdphmt.run(config(DENOISE + "stages.0.shifts = 1"), tmp_path / "out", settings=grid))
+        == 4
+    )
+    for unsuited in {"emission.degrees_of_freedom": 5}, {"topology.root_grid": [2]}:
+        with pytest.raises(ConfigError, match=r"do not suit|not of the shape"):
+            hdphmt.run(config(DENOISE), tmp_path / "never", settings=grid | unsuited)
+    assert not (tmp_path / "never").exists()
+
+
+@pytest.mark.skipif(os.name != "posix", reason="a lock shows that a worker lives")
+def test_workers_end_when_their_parent_is_killed(config, tmp_path):
+    import fcntl
+
+    (tmp_path / "stuck.py").write_text(STUCK_FILE)
+    command = [
+        "run",
+        config('task = "stuck"\nplugins = ["stuck.py"]'),
+        "-o",
+        "out",
+        "--workers",
+        "2",
+    ]
+    with subprocess.Popen([sys.executable, "-m", "hdphmt", *command], cwd=tmp_path) as process:
+        while process.poll() is None and not (tmp_path / "started").exists():
+            time.sleep(0.02)
+        process.kill()
+    with (tmp_path / "lock").open() as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+    assert not (tmp_path / "survived").exists()
 
 
 @pytest.mark.parametrize("path", SHIPPED, ids=lambda path: path.stem)

@@ -11,6 +11,7 @@ import hdphmt
 from hdphmt._metrics import add_noise, psnr, ssim
 from hdphmt_plugins.features.steerable import SteerablePyramid
 from hdphmt_plugins.features.wavelet import Wavelet
+from hdphmt_plugins.restore.wavelet_tree import coefficients
 
 PRESETS = ["empirical-bayes", "transfer", "haar"]
 QUICK = {"sampler.sweeps": 2, "sampler.burn_in": 1, "sampler.clean_rounds": 1, "stages.0.shifts": 1}
@@ -109,6 +110,56 @@ def test_a_prior_learned_from_like_pictures_beats_one_from_others():
         )
 
     assert score(stripes) > score([picture.T for picture in stripes]) + 1
+
+
+@pytest.mark.parametrize("shape", [(2**15,), (48, 64, 64)])
+def test_wavelets_of_signals_and_volumes_invert_and_know_their_noise(shape):
+    transform, taps = Wavelet(family="db2", levels=2), np.array([1, 0.6, -0.2])
+    white = np.random.default_rng(0).standard_normal(shape)
+    noise = ndimage.convolve1d(white, taps, mode="wrap")
+    lags = np.correlate(taps, taps, "full").reshape((1,) * (len(shape) - 1) + (-1,))
+    levels = transform.forward(noise)
+    for level, covariance in zip(levels, transform.noise_covariance(lags), strict=True):
+        nodes = level.reshape(-1, level.shape[-1])
+        assert_allclose(nodes.T @ nodes / len(nodes), covariance, atol=0.08 * covariance.max())
+    coarse, *details = pywt.wavedecn(noise, "db2", "periodization", 2)
+    wanted = pywt.waverecn([0 * coarse, *details], "db2", "periodization")
+    assert_allclose(transform.inverse(levels), wanted, atol=1e-4)
+
+
+@pytest.mark.parametrize(("kind", "best", "worst"), [(0, "haar", "sym8"), (1, "sym8", "haar")])
+def test_a_signal_gets_the_family_that_suits_it_and_honest_error_bars(kind, best, worst):
+    rng, times = np.random.default_rng(0), np.arange(1024)
+    steps = np.cumsum(6 * rng.normal(size=1024) * (rng.random(1024) < 0.01))
+    clean = [steps, 9 * np.sin((times / 150) ** 2)][kind][None]
+    noisy = rng.normal(clean)
+
+    def restore(family):
+        settings = {"features.family": family, "sampler.sweeps": 8, "stages.0.shifts": 8}
+        return hdphmt.Denoiser("signal", settings=settings).restore(noisy, 1)
+
+    chosen, good, bad = map(restore, ("auto", best, worst))
+    errors = [np.std(each.mean - clean) for each in (chosen, good, bad)]
+    assert errors[0] < min(1.1 * errors[1], 0.85 * errors[2], 0.35)
+    assert 0.8 < np.mean(np.abs(chosen.mean - clean) < 1.645 * chosen.std) < 0.98
+
+
+def test_haar_uses_a_volumes_depth():
+    clean = np.array([CLEAN[at // 4 :, 40:72][:32] for at in range(16)])
+    noisy, settings = add_noise(clean, 25, "pan"), {"sampler.sweeps": 6, "stages.0.shifts": 2}
+    settings |= {"features.levels": 3, "sampler.max_states": 8, "sampler.clean_rounds": 2}
+    options = {"axes": "ZYX", "preset": "haar", "settings": settings}
+    apart = hdphmt.denoise(noisy[:4], 25, neighbours=False, **options)
+    assert psnr(clean[:4], hdphmt.denoise(noisy, 25, **options)[:4]) > psnr(clean[:4], apart) + 1.5
+
+
+def test_mixing_the_filters_first_equals_the_emissions_own_moments(monkeypatch):
+    denoiser = hdphmt.Denoiser("haar", settings=QUICK | {"topology.complete": True})
+    fast = denoiser.restore(NOISY[:32, :32], 25)
+    monkeypatch.setattr(coefficients, "is_wiener", lambda _: False)
+    plain = denoiser.restore(NOISY[:32, :32], 25)
+    assert_allclose([fast.mean, fast.std], [plain.mean, plain.std], atol=0.01)
+    assert np.std(fast.mean - CLEAN[:32, :32]) < 15
 
 
 def test_ssim_equals_scikit_images():

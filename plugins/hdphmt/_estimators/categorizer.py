@@ -244,6 +244,7 @@ class TreeFeatures(TransformerMixin, PictureEstimator[Categorize]):  # type: ign
         task, self._axes = _task_for(self, pictures), axes
         with self._runtime():
             self._task = task.fit_unlabelled(pictures, generator(self.random_state))
+        task.report(self._task.trees[:1])
         return self
 
     def transform(self, X: Any) -> Array:

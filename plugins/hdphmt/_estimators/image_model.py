@@ -7,18 +7,19 @@ from typing import Any, Self
 
 import numpy as np
 
+from hdphmt._diagnostics import ShowsChains
 from hdphmt._estimators.pictures import PictureEstimator
 from hdphmt._presets import Preset, load_task
 from hdphmt._scenes import Pictures, is_one_picture
 from hdphmt._seeds import RandomState, generator
-from hdphmt_core import Array, InputError, save_model, split_levels
+from hdphmt_core import Array, Draw, Fit, InputError, save_model, split_levels
 from hdphmt_plugins.categorize.image_model import ModelImages
-from hdphmt_plugins.categorize.trees import OnDemand
+from hdphmt_plugins.categorize.trees import OnDemand, last_means
 
 MAX_SAMPLE_PIXELS = 2**26
 
 
-class ImageModel(PictureEstimator[ModelImages]):
+class ImageModel(ShowsChains, PictureEstimator[ModelImages]):
     """An HDP hidden Markov tree of pictures: their likelihood, their states, and new ones.
 
     A picture is a path, or an array (H, W) or (H, W, channels) of any size. Each is scaled to one
@@ -83,6 +84,22 @@ class ImageModel(PictureEstimator[ModelImages]):
             self._task = task.fit(_pictures(images, axes), generator(self.random_state))
         self._axes = axes
         return self
+
+    @property
+    def draw_(self) -> Draw:
+        """The parameters in use: the last draw's posterior means, if the emission has them."""
+        return last_means(self._fitted_task().tree)
+
+    @property
+    def n_states_(self) -> int:
+        """The states that hold a node in the last draw."""
+        return int(self._fit.trace["n_states"][-1, -1])
+
+    @property
+    def _fit(self) -> Fit:
+        fit = self._fitted_task().tree.fit
+        assert fit is not None
+        return fit
 
     def score(self, images: Any, y: Any = None) -> float:
         """The mean log-likelihood of a node, with the states summed out.

@@ -104,7 +104,7 @@ def categorizer(**given: Any) -> None:
         logger.info("Learning from %d pictures: %s.", len(paths), sizes)
         model = hdphmt.Categorizer(given["preset"], given["seed"], settings=given["settings"])
         model.fit(paths, labels).save(given["output"])
-    confusion = getattr(model._task.head, "confusion", None)
+    confusion = model._task.head.held_out_confusion()
     if confusion is None or not confusion.any():
         logger.info("No picture was held out, so the accuracy is not known.")
     else:

@@ -8,7 +8,8 @@ from typing import Any
 
 import attrs
 
-from hdphmt._inspection import records_in
+from hdphmt._loading import records_in
+from hdphmt._presets import _leaves as leaves
 from hdphmt._presets import build_task, expand
 from hdphmt.experiments.denoising import DenoisingTrial
 from hdphmt.experiments.pictures import CategorizingTrial, ModellingTrial
@@ -87,6 +88,7 @@ def make_cell(
         raise ConfigError(f"the key 'task' is missing. Choices: {', '.join(sorted(tasks))}.")
     if name not in tasks:
         raise ConfigError(f"task: {unknown('task', table.get('task'), tasks)}")
+    typed = dict(leaves(table))
     from_preset, table = "preset" in table, expand(table, folder)
     task_keys = setting_fields(registry().find("task", name).part)
     valid = {"task", "preset", "data", *shared_keys, *setting_fields(_CellKeys)}
@@ -109,6 +111,7 @@ def make_cell(
     for figure in set(own.figures) - set(trial.FIGURES):
         raise ConfigError(f"figures: {unknown('figure', figure, trial.FIGURES)}")
     task = build_task(table, folder if name in TRIALS else data_folder)
+    task = task.given({key: typed[key] for key in typed if not trial.ignored(task, key)})
     trial.check(task, own.figures)
 
     parts = [part for _, part in records_in(task) if isinstance(part, Part)]

@@ -1,7 +1,7 @@
 """The denoising protocol: add white noise to clean pictures, and score what comes back."""
 
 import time
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import ClassVar
 
@@ -9,19 +9,24 @@ import attrs
 import numpy as np
 
 from hdphmt._estimators.denoiser import Denoiser
-from hdphmt._io.images import list_images, read_grey, read_image
+from hdphmt._io.images import list_images, read_channels, read_grey
 from hdphmt._metrics import add_noise, psnr, ssim
+from hdphmt.experiments.provenance import stamp
 from hdphmt.experiments.trial import WHOLE, Outcome, Trial, means
 from hdphmt_core import Array, ConfigError, InputError, distribute, positive, unknown, within
 from hdphmt_plugins.restore.task import Denoise
+from hdphmt_plugins.restore.wavelet_tree.posterior_mean import PosteriorMean
 
-BUNDLED = ("ascent", "camera")
+# What PyWavelets bundles: two photographs, Donoho and Johnstone's signals, and a heartbeat.
+PICTURES = ("ascent", "camera")
+SIGNALS = ("Blocks", "Bumps", "HeaviSine", "Doppler", "ecg")
+SIGNAL_LENGTH = 2048
 MAX_PICTURES_DRAWN = 4
 
 
 @attrs.frozen(kw_only=True)
 class DenoisingTrial(Trial):
-    """Pictures are those of `folder`, or without one those that PyWavelets bundles."""
+    """The signals, pictures or volumes of `folder`, or without one those of PyWavelets."""
 
     FIGURES: ClassVar[tuple[str, ...]] = ("pictures", "marginal-fits")
 
@@ -32,6 +37,7 @@ class DenoisingTrial(Trial):
     crop: int | None = attrs.field(default=None, validator=within(1))
     peak: float = attrs.field(default=255.0, validator=positive)
     estimate_noise: bool = False
+    neighbours: bool = True
     train_folder: Path | None = None
     train_images: int | None = attrs.field(default=None, validator=within(1))
 
@@ -43,7 +49,14 @@ class DenoisingTrial(Trial):
 
     def check(self, task: Denoise, figures: tuple[str, ...]) -> None:
         if self.train_folder is None:
-            task.with_prior()
+            task = task.with_prior()
+        for name, path in self._sources().items():
+            shape = _shape(self.crop, self.peak, name, path, path and stamp(path))
+            if figures and (len(shape) > 2 or shape[0] == 1):
+                raise ConfigError(f"figures: these are drawn of pictures, and {name} is none.")
+            for stage in task.stages:
+                if isinstance(stage, PosteriorMean):
+                    stage.ndim_for(task.model, shape if self.neighbours else shape[-2:])
 
     def ignored(self, task: Denoise, key: str) -> str | None:
         if key == "data.train_images" and self.train_folder is None:
@@ -60,24 +73,34 @@ class DenoisingTrial(Trial):
         outcomes = list(distribute(partial(self._score, task.with_prior(), seed), jobs))
         metrics = {name: found for outcome in outcomes for name, found in outcome.metrics.items()}
         made = {name: figure for outcome in outcomes for name, figure in outcome.figures.items()}
-        return Outcome(metrics={WHOLE: means(metrics), **metrics}, figures=made)
+        outcome = Outcome(metrics={WHOLE: means(metrics), **metrics}, figures=made)
+        if self.train_folder is None or task.learned is None:
+            return outcome
+        save = Denoiser._of_task(task, None, seed).save
+        return attrs.evolve(outcome, save=save, traces={WHOLE: task.learned.trace})
 
     def _score(
         self, task: Denoise, seed: int, job: tuple[str, Path | None, tuple[str, ...]]
     ) -> Outcome:
         name, path, figures = job
-        clean = self._read(name, path)
+        clean = _read(self.crop, self.peak, name, path)
         noisy = add_noise(clean, self.sigma, name, seed)
-        denoiser = Denoiser._of_task(task, channel_axis=0, random_state=seed)
+        denoiser = Denoiser._of_task(task, channel_axis=None, random_state=seed)
+        sigma, axes = (
+            None if self.estimate_noise else self.sigma,
+            "SZYX" if clean.ndim > 3 else "SYX",
+        )
         started = time.perf_counter()
-        mean = denoiser.restore(noisy, None if self.estimate_noise else self.sigma).mean
+        mean = denoiser.restore(noisy, sigma, axes=axes, neighbours=self.neighbours).mean
         seconds = time.perf_counter() - started
-        metrics = {
-            "psnr": psnr(clean, mean, self.peak),
-            "ssim": ssim(clean, mean, self.peak),
-            "input_psnr": float(10 * np.log10(self.peak**2 / np.mean((noisy - clean) ** 2))),
-            "seconds": seconds,
-        }
+
+        def unclipped(estimate: Array) -> float:
+            return float(10 * np.log10(self.peak**2 / np.mean((estimate - clean) ** 2)))
+
+        metrics = {"psnr": unclipped(mean)}
+        if clean.shape[-2] > 1:  # a signal has no black and no white
+            metrics = {"psnr": psnr(clean, mean, self.peak), "ssim": ssim(clean, mean, self.peak)}
+        metrics |= {"input_psnr": unclipped(noisy), "seconds": seconds}
         made = {}
         if figures:
             from hdphmt import plots
@@ -95,24 +118,8 @@ class DenoisingTrial(Trial):
                 made[f"{name}: marginal fits"] = plots.marginal_fits(band, seed)
         return Outcome(metrics={name: metrics}, figures=made)
 
-    def _read(self, name: str, path: Path | None) -> Array:
-        """(C, H, W), cropped about the centre."""
-        if path is None:
-            import pywt
-
-            planes = getattr(pywt.data, name)()[None]
-        else:
-            planes = read_image(path).channels_first
-        if planes.ndim != 3 or not np.isfinite(planes).all():
-            raise InputError(f"{path} is a stack, or has missing pixels: it cannot be scored.")
-        if planes.max() > self.peak:
-            raise InputError(f"{name} has values up to {planes.max()}. Set data.peak to its white.")
-        size = self.crop or max(planes.shape)
-        top, left = (max(side - size, 0) // 2 for side in planes.shape[1:])
-        return np.asarray(planes[:, top : top + size, left : left + size], float)
-
     def _sources(self) -> dict[str, Path | None]:
-        found: dict[str, Path | None] = dict.fromkeys(BUNDLED)
+        found: dict[str, Path | None] = dict.fromkeys(PICTURES + SIGNALS * bool(self.images))
         if self.folder:
             found = {path.name: path for path in list_images(self.folder)}
         for name in set(self.images or ()) - set(found):
@@ -133,3 +140,31 @@ class DenoisingTrial(Trial):
                 f"train_folder: {self.train_folder} has no pictures that are not scored."
             )
         return paths[: self.train_images]
+
+
+def _read(crop: int | None, peak: float, name: str, path: Path | None) -> Array:
+    """(C, H, W) or (C, Z, H, W), with each plane cropped about its centre. A signal is one row."""
+    import pywt.data
+
+    if path:
+        planes = read_channels(path, volumes=True)
+    elif name in PICTURES:
+        planes = getattr(pywt.data, name)()[None].astype(float)
+    else:
+        signal = pywt.data.ecg() if name == "ecg" else pywt.data.demo_signal(name, SIGNAL_LENGTH)
+        planes = (peak * (signal - signal.min()) / np.ptp(signal))[None, None]
+    if not np.isfinite(planes).all():
+        raise InputError(f"{name} has missing pixels, so it cannot be scored.")
+    if planes.max() > peak and planes.shape[-2] > 1:
+        raise InputError(f"{name} has values up to {planes.max()}. Set data.peak to its white.")
+    size = crop or max(planes.shape)
+    top, left = (max(side - size, 0) // 2 for side in planes.shape[-2:])
+    return planes[..., top : top + size, left : left + size]
+
+
+@lru_cache(maxsize=4096)
+def _shape(
+    crop: int | None, peak: float, name: str, path: Path | None, _version: object
+) -> tuple[int, ...]:
+    """Remembered, since every cell is checked on every file."""
+    return _read(crop, peak, name, path).shape[1:]

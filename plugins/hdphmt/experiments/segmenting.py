@@ -7,36 +7,58 @@ from typing import Any, ClassVar
 
 import attrs
 import numpy as np
+import pandas as pd
 
 import hdphmt
-from hdphmt._io.table_forest import Nodes, read_nodes
-from hdphmt._io.table_reader import read_table
-from hdphmt._io.tables import Table
+from hdphmt.cli.segment_job import TableOptions
 from hdphmt.experiments.provenance import stamp
 from hdphmt.experiments.trial import WHOLE, Outcome, Trial
-from hdphmt_core import Array, ConfigError, Forest, Observed, within
+from hdphmt_core import Array, ConfigError, Emission, Forest, Observed, bind, resolve, within
+from hdphmt_plugins.formats._table import Table
+from hdphmt_plugins.formats._table_reader import read_table
 from hdphmt_plugins.segment.task import Segment
 
 
 @lru_cache(maxsize=1)
-def _read_once(path: Path, _version: object, keys: tuple[Any, ...]) -> tuple[Table, Nodes]:
+def _read_once(path: Path, _version: object) -> Table:
     """Every cell needs the table to be checked, and again to be run."""
-    table = read_table(path)
-    return table, read_nodes(table, *keys)
+    return read_table(path)
+
+
+@attrs.frozen(eq=False)
+class _Rows:
+    """The arguments of `HDPHMT` and of its `fit`, and the true states if they are given."""
+
+    frame: pd.DataFrame
+    keywords: dict[str, Any]
+    families: Any
+    truth: Array | None
+
+    @property
+    def forest(self) -> Forest:
+        return Forest(self.keywords["parents"], 0 * self.keywords["parents"])
 
 
 @attrs.frozen(kw_only=True)
 class SegmentingTrial(Trial):
-    """The keys of `hdphmt segment`. `truth` is a column of known states, `held_out` a share of the
-    sequences or trees, and without `links` every row stands alone."""
+    """The options of `hdphmt segment`, and a column of `directions`.
+
+    `truth` is a column of true states, and `held_out` a share of the sequences or trees. Without
+    `links` every row stands alone.
+    """
 
     FIGURES: ClassVar[tuple[str, ...]] = ("states",)
 
     table: Path
     columns: tuple[str, ...] | None = None
+    families: Any = None
     sequence: str | None = None
+    order: str | None = None
     id: str | None = None
     parent: str | None = None
+    directions: str | None = None
+    known: str | None = None
+    censored: str | None = None
     truth: str | None = None
     held_out: float = attrs.field(default=0.0, validator=within(0, 0.9))
     links: bool = True
@@ -45,52 +67,86 @@ class SegmentingTrial(Trial):
         return "n_states", "held_out_log_likelihood", "adjusted_rand_index", "seconds"
 
     def files(self) -> list[Path]:
-        forest = self._read()[0].forest
-        if self.held_out and np.count_nonzero(forest.parent < 0) < 2:
+        if np.count_nonzero(self._read().forest.parent < 0) < 2 and self.held_out:
             raise ConfigError("held_out: a single sequence or tree cannot be split.")
         return [self.table]
 
     def check(self, task: Segment, figures: tuple[str, ...]) -> None:
-        values = self._read()[0].values
-        if len(complete := values[np.isfinite(values).all(axis=1)]):
-            task.emission.bind(complete)
+        rows = self._read()
+        if rows.families is None:
+            values = rows.frame.to_numpy(float)
+            hidden = ~np.isfinite(values).all(axis=1)
+            if not hidden.all():
+                bind(task.emission, Observed(rows.forest, np.nan_to_num(values), hidden=hidden))
+        elif rows.families != "auto":
+            for name in (
+                rows.families.values() if isinstance(rows.families, dict) else rows.families
+            ):
+                resolve(Emission, name)
 
     def run(self, task: Segment, seed: int, figures: tuple[str, ...], cache: Path) -> Outcome:
-        (whole, columns, truth), rng = self._read(), np.random.default_rng(seed)
-        trees = rng.permutation(np.count_nonzero(whole.forest.parent < 0))
+        rows, rng = self._read(), np.random.default_rng(seed)
+        trees = rng.permutation(np.count_nonzero(rows.forest.parent < 0))
         n_held = min(int(np.ceil(self.held_out * len(trees))), len(trees) - 1)
+        is_held = np.isin(rows.forest.ancestry()[0], trees[:n_held])
         started = time.perf_counter()
-        task = task.fit(self._part(whole, trees[n_held:]), rng)
-        metrics = {"n_states": float(len(task.chosen.state_weights))}
+        model = _estimator(task, rows.families, seed).fit(**self._part(rows, ~is_held))
+        metrics = {"n_states": float(model.n_states_)}
         if n_held:
-            unseen = self._part(whole, trees[:n_held])
-            metrics["held_out_log_likelihood"] = task.score(unseen) / len(unseen.forest)
-        states = task.most_likely(self._part(whole, trees))
+            score = model.score(**self._part(rows, is_held))
+            metrics["held_out_log_likelihood"] = score / int(is_held.sum())
+        states = model.predict(**self._part(rows, np.ones_like(is_held)))
         seconds = time.perf_counter() - started
-        if truth is not None:
+        if rows.truth is not None:
             from sklearn.metrics import adjusted_rand_score
 
-            metrics["adjusted_rand_index"] = float(adjusted_rand_score(truth, states))
+            metrics["adjusted_rand_index"] = float(adjusted_rand_score(rows.truth, states))
+        shown = rows.frame.select_dtypes("number")
         made = {
             name: hdphmt.plots.segmentation(
-                whole.values, states, parents=whole.forest.parent, columns=columns
+                shown.to_numpy(), states, parents=rows.forest.parent, columns=list(shown)
             )
             for name in figures
         }
-        return Outcome(metrics={WHOLE: {**metrics, "seconds": seconds}}, figures=made)
+        return Outcome(
+            metrics={WHOLE: {**metrics, "seconds": seconds}},
+            figures=made,
+            save=model.save,
+            traces={WHOLE: model.trace_},
+        )
 
-    def _read(self) -> tuple[Observed, list[str], Array | None]:
-        keys = self.columns, self.sequence, self.id, self.parent
-        table, nodes = _read_once(self.table, self.table.exists() and stamp(self.table), keys)
-        values, columns, truth = nodes.values, nodes.columns, None
-        if self.truth is not None:
-            known = table.column(self.truth)
-            truth = table.words(known).codes[nodes.rows]
-            kept = [at for at, name in enumerate(columns) if name != table.names[known]]
-            values, columns = values[:, kept], [columns[at] for at in kept]
-        return Observed(Forest(nodes.parents, 0 * nodes.parents), values), columns, truth
+    def _read(self) -> _Rows:
+        table = _read_once(self.table, self.table.exists() and stamp(self.table))
+        by_name = self.families if isinstance(self.families, dict) else {}
+        quoted = ('"{}"'.format(name.replace('"', '""')) for name in self.columns or ())
+        shared = attrs.fields_dict(TableOptions).keys() - {"columns", "families"}
+        options = TableOptions(
+            columns=",".join(quoted),
+            families=by_name,
+            **{key: getattr(self, key) for key in shared},
+        )
+        nodes, keywords = options.read(table)
+        labels = {name: table.column(name) for name in (self.truth, self.directions) if name}
+        codes = {name: table.words(at).codes[nodes.rows] for name, at in labels.items()}
+        is_modelled = ~np.isin(nodes.columns, [table.names[at] for at in labels.values()])
+        if keywords["censored"] is not None:
+            keywords["censored"] = keywords["censored"][:, is_modelled]
+        keywords["directions"] = codes.get(self.directions or "")
+        families = options.column_families(table) if by_name else self.families
+        return _Rows(
+            nodes.frame.loc[:, is_modelled], keywords, families, codes.get(self.truth or "")
+        )
 
-    def _part(self, whole: Observed, trees: Array) -> Observed:
-        forest, rows = whole.forest.subforest(trees)
-        alone = Forest(np.full(len(rows), -1), forest.label)
-        return Observed(forest if self.links else alone, whole.values[rows])
+    def _part(self, rows: _Rows, is_kept: Array) -> dict[str, Any]:
+        kept = np.flatnonzero(is_kept)
+        part = {key: None if each is None else each[kept] for key, each in rows.keywords.items()}
+        parents = rows.forest.take(kept).parent if self.links else np.full(len(kept), -1)
+        return part | {"X": rows.frame.iloc[kept], "parents": parents}
+
+
+def _estimator(task: Segment, families: Any, seed: int) -> "hdphmt.HDPHMT":
+    class OfTask(hdphmt.HDPHMT):
+        def _unfitted_task(self) -> Segment:
+            return task
+
+    return OfTask(families=families, random_state=seed)

@@ -10,12 +10,12 @@ from typing import Any
 import attrs
 import numpy as np
 
-from hdphmt._spreadsheet import inert
 from hdphmt.experiments.cell import Cell, label_of, text_of
 from hdphmt.experiments.plan import Experiment, comparisons
 from hdphmt.experiments.trial import WHOLE
 from hdphmt_core import Array
 from hdphmt_core.runtime.files import atomic_write
+from hdphmt_plugins.formats.guards import inert
 
 LABELS = {
     "accuracy": "Accuracy (%)",

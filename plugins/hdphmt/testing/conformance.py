@@ -31,7 +31,7 @@ from hdphmt_core.runtime.registry import Registry, registry
 
 _CHECKS: dict[str, Callable[[Any], Iterator[str]]] = {
     "sampler": learning.check_sampler,
-    "topology": learning.check_topology,
+    "topology": pictures.check_topology,
     "backend": learning.check_backend,
     "task": learning.check_task,
     "features": pictures.check_features,

@@ -32,7 +32,6 @@ from hdphmt_core import (
     Sampler,
     Schedule,
     Task,
-    Topology,
     Transitions,
     resolve,
     run_chains,
@@ -118,28 +117,6 @@ def emission_for(sampler: Sampler) -> Emission:
     raise Fault(
         "`check` refuses both Gaussian emissions. Use `geweke_test` with one that it takes."
     )
-
-
-def check_topology(topology: Topology) -> Iterator[str]:
-    for shapes in ((2, 2), (4, 4), (8, 8)), ((1, 3), (2, 6)), ((3, 1), (6, 2)), ((4, 4),):
-        forest = expect_repeatable("build", lambda: topology.build(shapes))  # noqa: B023
-        expect(isinstance(forest, Forest), "build", "must return a Forest.")
-        n_nodes = sum(height * width for height, width in shapes)
-        expect(len(forest) == n_nodes, "build", f"gave {len(forest)} nodes, not {n_nodes}.")
-        try:
-            forest.ancestry()
-        except ValueError as error:
-            raise Fault(f"`build` does not give a forest: {error}") from None
-        levels = [seeded().random((*shape, 2)) for shape in shapes]
-        observed = topology.observe(levels)
-        in_order = np.concatenate([level.reshape(-1, 2) for level in levels])
-        expect_close(observed.values, in_order, "observe", "must go level by level, row by row")
-        by_level = np.repeat(range(len(shapes)), [height * width for height, width in shapes])
-        expect_close(
-            observed.group, by_level, "observe", "must give each node's level as its group"
-        )
-        expect_close(observed.forest, forest, "observe", "uses another forest than `build`'s")
-    yield "builds forests"
 
 
 def check_task(task: Task) -> Iterator[str]:

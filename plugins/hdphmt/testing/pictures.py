@@ -1,5 +1,6 @@
-"""Checks of the parts that work on pictures: features and heads."""
+"""Checks of the parts that work on pictures: features, topologies and heads."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
@@ -10,6 +11,7 @@ import pywt
 from hdphmt._presets import load_task
 from hdphmt._scenes import Pictures
 from hdphmt.testing.tools import (
+    Fault,
     expect,
     expect_close,
     expect_reference,
@@ -23,6 +25,7 @@ from hdphmt_core import (
     Array,
     ConfigError,
     FeatureTransform,
+    Forest,
     Head,
     InvertibleTransform,
     Topology,
@@ -121,8 +124,9 @@ def _check_inverse(features: InvertibleTransform, shape: tuple[int, ...]) -> Ite
     noises = seeded().standard_normal((8, *shape))
     pyramids = [features.forward(noise) for noise in noises]
     lost = np.mean((np.array(list(map(features.inverse, pyramids))) - noises) ** 2)
+    left_out = max(features.period**-ndim, 1 - sum(map(np.size, pyramids[0])) / noises[0].size)
     # A residual of few values may hold several times its expected share.
-    allowed = 2 / features.period**ndim + 10 / noises.size
+    allowed = min(2 * left_out, left_out + 0.05) + 10 / noises.size
     expect(lost < allowed, "inverse", "loses more than a low-pass residual.")
     doubled = features.forward(noises[0] - 2 * noises[1])
     wanted = [one - 2 * other for one, other in zip(*pyramids[:2], strict=True)]
@@ -156,6 +160,35 @@ def _check_covariance(
         expect_close(
             covariance, nodes.T @ nodes / len(nodes), "noise_covariance", complaint, tolerance
         )
+
+
+def check_topology(topology: Topology) -> Iterator[str]:
+    for ndim in topology.ndims():
+        for coarsest, depth in ((2, 2, 2), 3), ((1, 3, 2), 2), ((3, 1, 1), 2), ((4, 4, 4), 1):
+            shapes = tuple(tuple(side << at for side in coarsest[:ndim]) for at in range(depth))
+            _check_forest(topology, shapes)
+    yield "builds forests"
+
+
+def _check_forest(topology: Topology, shapes: tuple[tuple[int, ...], ...]) -> None:
+    forest = expect_repeatable("build", lambda: topology.build(shapes))
+    expect(isinstance(forest, Forest), "build", "must return a Forest.")
+    sizes = list(map(math.prod, shapes))
+    count = sum(sizes)
+    # Further nodes have no observation, and are of use only as parents.
+    is_whole = len(forest) >= count and np.isin(range(count, len(forest)), forest.parent).all()
+    expect(is_whole, "build", f"gave {len(forest)} nodes, not {count}.")
+    try:
+        forest.ancestry()
+    except ValueError as error:
+        raise Fault(f"`build` does not give a forest: {error}") from None
+    levels = [seeded().random((*shape, 2)) for shape in shapes]
+    observed = topology.observe(levels)
+    in_order = np.concatenate([level.reshape(-1, 2) for level in levels])
+    expect_close(observed.values[:count], in_order, "observe", "must go level by level, row by row")
+    by_level, groups = np.repeat(range(len(shapes)), sizes), observed.group[:count]
+    expect_close(groups, by_level, "observe", "must give each node's level as its group")
+    expect_close(observed.forest, forest, "observe", "uses another forest than `build`'s")
 
 
 def check_head(head: Head) -> Iterator[str]:

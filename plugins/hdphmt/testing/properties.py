@@ -120,7 +120,7 @@ def any_pyramid_gives_a_forest(topology: Topology, _: None, data: st.DataObject)
     sides, depth = data.draw(st.tuples(*[sizes] * ndim), "sides"), data.draw(sizes, "levels")
     shapes = tuple(tuple(side << level for side in sides) for level in range(depth))
     forest = topology.build(shapes)
-    expect(len(forest) == sum(map(np.prod, shapes)), "build", f"gave {len(forest)} nodes.")
+    expect(len(forest) >= sum(map(np.prod, shapes)), "build", f"gave {len(forest)} nodes.")
     forest.ancestry()
 
 

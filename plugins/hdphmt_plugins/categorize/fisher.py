@@ -119,7 +119,11 @@ class FisherVector:
         pairs = np.zeros(self.draw.transitions.child.shape)
         for batch in Dataset([self.tree.topology.observe(pyramid)]).batches:
             marginals = self.inference.marginals(batch, counts=self.transitions)
-            nodes, values = batch.schedule.nodes, batch.observed.values
+            # Nodes with no observation come last, and are in no stripe.
+            nodes, values = (
+                np.minimum(batch.schedule.nodes, len(stripe_of) - 1),
+                batch.observed.values,
+            )
             if marginals.child_counts is not None:
                 pairs += marginals.child_counts
             for stripe in range(self.stripes):
@@ -153,7 +157,7 @@ def _layout(pyramid: Sequence[Array], stripes: int) -> tuple[Array, Array]:
     shapes = [(len(level), math.prod(level.shape[1:-1])) for level in pyramid]
     stripe = [np.repeat((2 * np.arange(h) + 1) * stripes // (2 * h), w) for h, w in shapes]
     weight = [np.full(h * w, (h * w) ** -0.5, np.float32) for h, w in shapes]
-    return np.concatenate(stripe), np.concatenate(weight)
+    return np.concatenate([*stripe, [-1]]), np.concatenate(weight)
 
 
 def _normalised(gradient: Array, length: float) -> Array:

@@ -15,6 +15,7 @@ from hdphmt_core import (
     InputError,
     InvertibleTransform,
     Rng,
+    Scene,
     TreeModel,
     distribute,
     fitted,
@@ -85,6 +86,11 @@ class ModelImages(PictureTask):
 
     def fit(self, pictures: Sequence[Array], rng: Rng) -> Self:
         return self.fit_unlabelled(pictures, rng).fit_windows(pictures, rng)
+
+    def fit_trees(self, scenes: Sequence[Scene], rng: Rng) -> Self:
+        task = super().fit_trees(scenes, rng)
+        self.report(task.trees)
+        return task
 
     def fit_windows(self, pictures: Sequence[Array], rng: Rng) -> Self:
         chosen, features = spread_out(len(pictures), WINDOW_PICTURES), self.tree.features

@@ -142,14 +142,14 @@ class LikelihoodHead(Head):
         once = attrs.evolve(sampler, sweeps=1, n_chains=1, draws=1)
         whole = Problem(Dataset(parts), tree.emission)
         draws = [run_chains(once, whole, rng, draw).draws[-1] for draw in before.draws]
-        after = Fit(tuple(draws), before.trace)
+        after = attrs.evolve(before, draws=tuple(draws))
         return self._for_scoring(before, tree), self._for_scoring(after, tree)
 
     def _for_scoring(self, fit: Fit, tree: TreeModel) -> Fit:
         draws = (
             posterior_means(draw, tree.emission) if self.smooth else draw for draw in fit.draws
         )
-        return Fit(tuple(attrs.evolve(draw, counts=None) for draw in draws), fit.trace)
+        return attrs.evolve(fit, draws=tuple(attrs.evolve(draw, counts=None) for draw in draws))
 
 
 def _gaps(trees: Sequence[TreeModel], models: Sequence[Sequence[Fit]]) -> Callable[[Scene], Array]:

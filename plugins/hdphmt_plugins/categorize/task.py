@@ -95,6 +95,7 @@ class Categorize(PictureTask):
     def fit_head(self, scenes: Sequence[Scene], categories: Array, rng: Rng) -> Self:
         profiles = Profiles(self.trees, scenes, categories)
         head = self.head.fit(self.trees, profiles.scenes, categories, rng)
+        self.report(head.trees_for(each, self.trees)[0] for each in np.unique(categories).tolist())
         typical, limit = profiles.fit()
         return attrs.evolve(self, head=head, profiles=typical, unknown_limit=limit)
 

@@ -3,7 +3,7 @@
 A picture here is (*sides, C), with one channel or three. A signal has one side, a volume three.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from statistics import mode
 from typing import Any, Generic, Self, TypeVar
 
@@ -31,6 +31,7 @@ from hdphmt_core import (
     fitted,
     run_chains,
     sample_trees,
+    warn_if_unsettled,
     within,
     word_start,
 )
@@ -97,8 +98,11 @@ def last_means(tree: TreeModel) -> Draw:
 class PictureTask(Task):
     """Learns each of its trees from about `max_nodes` nodes, in random whole trees.
 
-    With `standardise`, each picture is first scaled to one contrast. The steps are `prepared`,
-    `fit_features` and `fit_trees`, which stand apart so that an experiment can cache between them.
+    With `standardise`, each picture is first scaled to one contrast. A truncation that binds is
+    doubled up to `most_states`, and then reported; without that, the states are a vocabulary of a
+    chosen size. Chains that disagree are run for up to `most_sweeps`.
+
+    The steps are `prepared`, `fit_features` and `fit_trees`. An experiment caches between them.
     """
 
     features: FeatureTransform
@@ -107,6 +111,8 @@ class PictureTask(Task):
     sampler: Sampler
     max_nodes: int = attrs.field(default=400_000, validator=within(1))
     standardise: bool = True
+    most_states: int | None = attrs.field(default=None, validator=within(1))
+    most_sweeps: int = attrs.field(default=0, validator=within(0))
     ndim: int = fitted(2, stored_as="axes")
     trees: tuple[TreeModel, ...] = fitted((), stored_as="trees")
 
@@ -117,6 +123,12 @@ class PictureTask(Task):
     def ignored_settings(self, use: str) -> dict[str, str]:
         own = {"sampler.clean_rounds": "only a denoiser samples on noisy pictures."}
         return super().ignored_settings(use) | own
+
+    def given(self, settings: Mapping[str, Any]) -> Self:
+        """A user's own truncation, and length of run, are not raised."""
+        fixed = {"most_states": "sampler.max_states", "most_sweeps": "sampler.sweeps"}
+        bounds = {own: 1 for own, key in fixed.items() if key in settings and own not in settings}
+        return attrs.evolve(super().given(settings), **bounds)  # type: ignore[arg-type]
 
     def unfitted_trees(self, colour: bool) -> list[TreeModel]:
         """For pictures that have `colour`, or lack it."""
@@ -180,7 +192,13 @@ class PictureTask(Task):
         chosen = rng.permutation(len(scenes))[:MAX_PICTURES].tolist()
         samples = sample_trees(self.trees, scenes, chosen, self.max_nodes, rng)
         pairs = zip(self.trees, samples, strict=True)
-        return attrs.evolve(self, trees=tuple(_learn(t, Dataset([s]), rng) for t, s in pairs))
+        return attrs.evolve(self, trees=tuple(self._learn(t, Dataset([s]), rng) for t, s in pairs))
+
+    def report(self, trees: Iterable[TreeModel]) -> None:
+        """Warn if the chains of the tree that has the most states have not settled."""
+        fits = [(tree.sampler, tree.fit) for tree in trees if tree.fit]
+        fullest = max(fits, key=lambda pair: pair[1].trace["n_states"][:, -1].max())
+        warn_if_unsettled(*fullest, truncation=self.most_states is not None)
 
     def view(self, features: FeatureTransform, picture: Array) -> Array:
         """What the transform is given of a picture."""
@@ -201,18 +219,18 @@ class PictureTask(Task):
     def scenes(self, pictures: Sequence[Array]) -> Sequence[Scene]:
         return OnDemand(self.extract, pictures)
 
+    def _learn(self, tree: TreeModel, data: Dataset, rng: Rng) -> TreeModel:
+        # A sample may lack a word that later pictures have.
+        vocabulary = _vocabulary(tree.features)
+        emission = tree.emission.bind(data.some_values(rng) if vocabulary is None else vocabulary)
+        problem = Problem(data, emission)
+        bounds = {"most_states": self.most_states or 0, "most_sweeps": self.most_sweeps}
+        fit = run_chains(tree.sampler, problem, rng, word_start(tree, problem, rng), **bounds)
+        return attrs.evolve(tree, emission=emission, fit=fit)
+
 
 def _vocabulary(features: FeatureTransform) -> Array | None:
     """Every word, (V, 1), if the features give words."""
     if isinstance(features, WordTransform) and features.n_words:
         return np.arange(features.n_words)[:, None]
     return None
-
-
-def _learn(tree: TreeModel, data: Dataset, rng: Rng) -> TreeModel:
-    # A sample may lack a word that later pictures have.
-    vocabulary = _vocabulary(tree.features)
-    emission = tree.emission.bind(data.some_values(rng) if vocabulary is None else vocabulary)
-    problem = Problem(data, emission)
-    fit = run_chains(tree.sampler, problem, rng, word_start(tree, problem, rng))
-    return attrs.evolve(tree, emission=emission, fit=fit)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cache, lru_cache
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import attrs
 import numpy as np
@@ -127,7 +127,8 @@ class SceneSteerable(FeatureTransform):
     """Oriented bands of the picture at `size` px: a node holds one coefficient per orientation.
 
     Six orientations are the sp5 filters, and eight the frequency-domain pyramid of order 7,
-    rescaled to sp5's gain of 2 a level.
+    rescaled to sp5's gain of 2 a level. That one takes the picture as periodic. With the `border`
+    "wrap", the step from the ground to the sky is then the strongest edge in most scenes.
 
     `dither` is the deviation of a fixed white noise added to the coefficients. The bands overlap so
     much that some mixtures of them are all but zero; without it, how exactly a model fits those
@@ -140,6 +141,11 @@ class SceneSteerable(FeatureTransform):
     size: int = attrs.field(default=128, validator=within(16, 1024))
     levels: int = attrs.field(default=4, validator=within(1, 8))
     dither: float = attrs.field(default=0.0, validator=within(0))
+    border: Literal["mirror", "wrap"] = "mirror"
+
+    @classmethod
+    def migrate(cls, stored: dict[str, Any], version: int) -> dict[str, Any]:
+        return {"border": "wrap", **stored}
 
     def __attrs_post_init__(self) -> None:
         if self.size % 2**self.levels or self.size >> (self.levels - 1) < MIN_LEVEL:
@@ -147,6 +153,9 @@ class SceneSteerable(FeatureTransform):
                 f"for {self.levels} levels, size must be a multiple of {2**self.levels} and at "
                 f"least {MIN_LEVEL << (self.levels - 1)}, not {self.size}."
             )
+
+    def ignored_settings(self, use: str) -> dict[str, str]:
+        return {"border": "the sp5 filters always mirror."} if self.orientations == 6 else {}
 
     def ndims(self) -> tuple[int, ...]:
         return (2,)
@@ -158,8 +167,12 @@ class SceneSteerable(FeatureTransform):
         if self.orientations == 6:
             levels = _spatial_bands(picture, self.levels)
         else:
-            bands = _frequency_bands(fft.rfft2(picture), picture.shape, self.levels, 8)
-            levels = [band * 2.0 ** (1 - depth) for depth, band in enumerate(bands)]
+            whole = np.pad(picture, (0, self.size * (self.border == "mirror")), "symmetric")
+            bands = _frequency_bands(fft.rfft2(whole), whole.shape, self.levels, 8)
+            levels = [
+                band[: self.size >> depth, : self.size >> depth] * 2.0 ** (1 - depth)
+                for depth, band in enumerate(bands)
+            ]
         return [level + self.dither * fixed_noise(level.shape) for level in reversed(levels)]
 
 

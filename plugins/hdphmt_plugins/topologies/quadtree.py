@@ -25,7 +25,8 @@ class Quadtree(Topology):
 
     `transitions` gives a matrix to each child's direction, to all children alike, or to each level
     and direction. `root_grid` counts cells along each axis, and each cell has its own probabilities
-    for the states of its roots.
+    for the states of its roots. `complete` instead joins all the trees into one, under ever coarser
+    levels of nodes that have no observation (journal 4.1).
     """
 
     name: ClassVar[str] = "quadtree"
@@ -34,12 +35,16 @@ class Quadtree(Topology):
     root_grid: tuple[int, ...] = attrs.field(
         default=(), converter=_cells, validator=attrs.validators.deep_iterable(within(1))
     )
+    complete: bool = False
+
+    def ignored_settings(self, use: str) -> dict[str, str]:
+        return {"root_grid": "a complete tree has one root."} if self.complete else {}
 
     def ndims(self) -> tuple[int, ...]:
         return (len(self.root_grid),) if self.root_grid else (1, 2, 3)
 
     def build(self, shapes: tuple[tuple[int, ...], ...]) -> Forest:
-        return _build(self, tuple(shapes))
+        return (_completed if self.complete else _build)(self, tuple(shapes))
 
 
 def _places(shape: tuple[int, ...]) -> Array:
@@ -77,3 +82,13 @@ def _build(tree: Quadtree, shapes: tuple[tuple[int, ...], ...]) -> Forest:
         own = [label_of.setdefault((family, turn), len(label_of)) for turn in range(turns**ndim)]
         labels.append(np.array(own)[_numbered(places % turns, (turns,) * ndim)])
     return Forest(np.concatenate(parents), np.concatenate(labels))
+
+
+@lru_cache(maxsize=8)
+def _completed(tree: Quadtree, shapes: tuple[tuple[int, ...], ...]) -> Forest:
+    """The added levels' nodes are moved to the end, where `observe` takes them as hidden."""
+    whole = shapes
+    while max(whole[0]) > 1:
+        whole = (tuple(-(-side // 2) for side in whole[0]), *whole)
+    forest = _build(attrs.evolve(tree, root_grid=()), whole)
+    return forest.take(np.roll(np.arange(len(forest)), sum(map(math.prod, shapes))))

@@ -1,6 +1,8 @@
 """The estimate of a pyramid's clean coefficients (journal D.1), back in pixels."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -14,41 +16,73 @@ from hdphmt_core import (
     NoisyEmission,
     Rng,
     Topology,
+    WienerEmission,
     propagator,
     split_levels,
 )
+from hdphmt_plugins.emissions.quadratic import as_floats, quadratic_features
+from hdphmt_plugins.emissions.wishart import pack
+from hdphmt_plugins.restore.patch_tree.filters import is_wiener
 from hdphmt_plugins.restore.wavelet_tree.state_mixtures import StateMixtures
 
 # Values simulated from each state of an emission that has no closed form, for each column.
 DRAWS_PER_COLUMN = 1000
 
-# From a batch to its clean values' posterior means and variances, (2, n, D).
-Posterior = Callable[[Batch], Array]
+# From noisy values and their marginals to the noise's posterior mean (n, D), and the mean of its
+# squared length (n,). Unlike a variance, both simply average over states and draws.
+Moments = Callable[[Array, Array], tuple[Array, Array]]
 
 
-def clean_posterior(emission: Emission, draw: Draw, noise: Array, rng: Rng) -> Posterior:
-    """In closed form if the emission has one, and otherwise through mixtures of Gaussians."""
-    if isinstance(emission, NoisyEmission):
-        evidence = [emission.noisy_evidence(draw.parameters, level) for level in noise]
-        moments = [emission.clean_moments(draw.parameters, level) for level in noise]
-    else:
-        fit = StateMixtures.fit(emission, draw.parameters, DRAWS_PER_COLUMN * len(noise[0]), rng)
-        evidence = list(map(fit.noisy_evidence, noise))
-        moments = list(map(fit.clean_moments, noise))
-    messages = propagator(draw.transitions)
+class Posterior:
+    """Of the noise in a batch's values, under one draw. `noise` has a covariance for each level."""
 
-    def posterior(batch: Batch) -> Array:
-        values, groups = batch.values, list(batch.groups())
-        table = np.empty((len(values), draw.transitions.n_states), values.dtype)
-        for group, rows in groups:
-            table[rows] = evidence[group](values[rows])
-        marginals = messages.marginals(batch.schedule, table).probabilities
-        found = np.empty((2, *values.shape), values.dtype)
-        for group, rows in groups:
-            found[:, rows] = moments[group](values[rows], marginals[rows])
-        return found
+    def __init__(self, emission: Emission, draw: Draw, noise: Array, rng: Rng) -> None:
+        parameters, self._messages = draw.parameters, propagator(draw.transitions)
+        if isinstance(emission, NoisyEmission):
+            evidence = partial(emission.noisy_evidence, parameters)
+            clean_moments = partial(emission.clean_moments, parameters)
+        else:
+            fit = StateMixtures.fit(emission, parameters, DRAWS_PER_COLUMN * len(noise[0]), rng)
+            evidence, clean_moments = partial(fit.noisy_evidence), partial(fit.clean_moments)
+        self._evidence = list(map(evidence, noise))
+        if isinstance(emission, WienerEmission) and is_wiener(emission):
+            self._moments = [_wiener(emission.state_covariances(parameters), one) for one in noise]
+        else:
+            self._moments = [partial(_from_clean, clean_moments(one)) for one in noise]
 
-    return posterior
+    def add(self, batch: Batch, levels: dict[int, tuple[Any, Array]], total: Array) -> None:
+        """Add both moments to `total` (n, D + 1). `levels` has each level's rows and values."""
+        table = np.empty((len(total), self._messages.transitions.n_states), np.float32)
+        for level, (rows, values) in levels.items():
+            table[rows] = self._evidence[level](values)
+        if batch.hidden is not None:
+            table[batch.hidden] = 0
+        marginals = self._messages.marginals(batch.schedule, table).probabilities
+        for level, (rows, values) in levels.items():
+            mean, square = self._moments[level](values, marginals[rows])
+            total[rows, :-1] += mean
+            total[rows, -1] += square
+
+
+def _from_clean(clean_moments: Moments, values: Array, marginals: Array) -> tuple[Array, Array]:
+    clean, variances = clean_moments(values, marginals)
+    return values - clean, (np.square(values - clean) + variances).sum(axis=1)
+
+
+def _wiener(covariances: Array, noise: Array) -> Moments:
+    """Mixes the states' filters before it applies them, which is several times as fast."""
+    width = len(noise)
+    gains = np.linalg.solve(covariances + noise, noise[None]).mT
+    left = np.trace(noise - gains @ noise, axis1=1, axis2=2)
+    squares = np.column_stack([left, pack(gains.mT @ gains * (2 - np.eye(width)))])
+    both = np.hstack([gains.reshape(len(gains), -1), squares]).astype(np.float32)
+
+    def moments(values: Array, marginals: Array) -> tuple[Array, Array]:
+        mixed, values = marginals @ both, as_floats(values)
+        mean = np.einsum("nij,nj->ni", mixed[:, : width**2].reshape(-1, width, width), values)
+        return mean, np.einsum("nf,nf->n", mixed[:, width**2 :], quadratic_features(values))
+
+    return moments
 
 
 class NoisyTree:
@@ -88,9 +122,18 @@ class NoisyTree:
 
     def _estimate(self, batch: Batch) -> Array:
         """Each node's noise, and then its total variance: (n, D + 1)."""
-        means, variances = np.stack([posterior(batch) for posterior in self._posteriors], axis=1)
-        variance = (variances.mean(axis=0) + means.var(axis=0)).sum(axis=1)
-        return np.column_stack([batch.values - means.mean(axis=0), variance])
+        values, levels = batch.values, {}
+        for level, rows in batch.groups():
+            is_run = rows[-1] - rows[0] < len(rows)  # as it is in a quadtree, and needs no copy
+            own = slice(rows[0], rows[-1] + 1) if is_run else rows
+            levels[level] = own, values[own]
+        total = np.zeros((len(values), values.shape[1] + 1), np.float32)
+        for posterior in self._posteriors:
+            posterior.add(batch, levels, total)
+        total /= len(self._posteriors)
+        total[:, -1] -= np.einsum("ni,ni->n", total[:, :-1], total[:, :-1])
+        np.maximum(total[:, -1], 0, out=total[:, -1])
+        return total
 
 
 def _enlarged(grid: Array, shape: tuple[int, ...]) -> Array:

@@ -13,7 +13,6 @@ from hdphmt_core import (
     Array,
     ConfigError,
     Dataset,
-    Draw,
     Estimate,
     Fit,
     InputError,
@@ -35,15 +34,13 @@ from hdphmt_core import (
     within,
 )
 from hdphmt_plugins.features.invertible import Frame, mirrored_out
-from hdphmt_plugins.restore.wavelet_tree.coefficients import NoisyTree, clean_posterior
+from hdphmt_plugins.restore.wavelet_tree.coefficients import NoisyTree, Posterior
 from hdphmt_plugins.restore.wavelet_tree.through_noise import ThroughNoise, sample_through_noise
 
 # By number of axes, the low-discrepancy steps of Roberts (2018). They spread the coarse phases.
 COARSE_STEPS = {1: [0.6180340], 2: [0.7548777, 0.5698403], 3: [0.8191725, 0.6710436, 0.5497005]}
 # A thinner volume is denoised plane by plane, since its mirrored margin would repeat its noise.
 MIN_DEPTH = 8
-# More nodes than this tell the sampler nothing new.
-MAX_NODES = 1_000_000
 # The evidence is that of draws, and is uncertain by about this many nats.
 EVIDENCE_TEMPERATURE = 5.0
 # A candidate with less than this share of the best one's weight is not worth its time.
@@ -55,9 +52,10 @@ class PosteriorMean(Stage):
     """Samples the model on the noisy picture, and inverts its coefficients' posterior mean.
 
     The result is averaged over `shifts` of the picture, of which `fitted_shifts` are sampled on,
-    and over the transform's candidates by their evidence. The average errs less than each shift's
-    posterior says, which `variance_scale` allows for. The noise's deviation is taken as
-    `noise_inflation` times its own. The first `warm_up` sweeps see only `warm_up_nodes` nodes.
+    and over the transform's candidates by their evidence. That average errs less than each shift's
+    posterior says, most of all where the data is plain, so the share of the noise's variance that
+    is left is raised to `variance_exponent`. The noise's deviation is taken as `noise_inflation`
+    times its own. The sampler sees about `max_nodes` nodes at most, in random whole trees.
 
     A prior's counts are scaled down to at most `prior_share` of the picture's nodes. A prior is
     learned by the sampler `training` (by default the model's) from `training_trees` trees of each
@@ -69,9 +67,8 @@ class PosteriorMean(Stage):
     shifts: int = attrs.field(default=1, validator=within(1))
     fitted_shifts: int = attrs.field(default=1, validator=within(1))
     noise_inflation: float = attrs.field(default=1.0, validator=positive)
-    variance_scale: float = attrs.field(default=1.0, validator=positive)
-    warm_up: int = attrs.field(default=0, validator=within(0))
-    warm_up_nodes: int = attrs.field(default=100_000, validator=within(1))
+    variance_exponent: float = attrs.field(default=1.0, validator=positive)
+    max_nodes: int = attrs.field(default=1_000_000, validator=within(1))
     prior_share: float = attrs.field(default=0.1, validator=positive)
     training: Sampler | None = None
     training_trees: int = attrs.field(default=24, validator=within(1))
@@ -97,7 +94,7 @@ class PosteriorMean(Stage):
         return ignored
 
     def learn(self, model: TreeModel, clean: Sequence[Array], rng: Rng) -> tuple[Self, TreeModel]:
-        ndim = self._ndim_for(model, max(image.shape for image in clean))
+        ndim = self.ndim_for(model, max(image.shape for image in clean))
         clean = [image[0] for image in clean] if ndim == 1 else clean
         features = _invertible(model).fit(clean, rng)
 
@@ -117,7 +114,7 @@ class PosteriorMean(Stage):
         self, model: TreeModel, picture: NoisyPicture, previous: Estimate | None, rng: Rng
     ) -> Estimate:
         shape = picture.pixels.shape[1:]
-        ndim = self._ndim_for(model, shape)
+        ndim = self.ndim_for(model, shape)
         mean, variance = picture.pixels.copy(), np.zeros_like(picture.pixels)
         for channel, plane in np.ndindex(len(mean), math.prod(shape[:-ndim])):
             lags = picture.autocovariance[channel, channel]
@@ -144,7 +141,7 @@ class PosteriorMean(Stage):
             raise ConfigError(f"the features {features.name!r} do not suit {cause}")
         return [ndim for ndim in ndims if ndim not in refusals]
 
-    def _ndim_for(self, model: TreeModel, shape: tuple[int, ...]) -> int:
+    def ndim_for(self, model: TreeModel, shape: tuple[int, ...]) -> int:
         """How many of the last axes are denoised together."""
         ndims = self._ndims(model)
         is_thin = len(shape) == 3 and shape[0] < MIN_DEPTH
@@ -189,7 +186,10 @@ class PosteriorMean(Stage):
         for (number, _), (noise, spread) in zip(jobs, results, strict=True):
             removed += weights[number] * noise
             variance += weights[number] * spread
-        return noisy - removed, self.variance_scale * variance
+        unit = float(autocovariance.max())
+        # The mirrored margins repeat short data, but even its mean is known only so well.
+        left = np.maximum((variance / unit) ** self.variance_exponent, 1 / noisy.size)
+        return noisy - removed, unit * left
 
     def _fit(
         self, model: TreeModel, frames: Iterable[Array], autocovariance: Array, rng: Rng
@@ -198,12 +198,14 @@ class PosteriorMean(Stage):
         features = _invertible(model)
         noise = features.noise_covariance(autocovariance * self.noise_inflation**2)
         observed = [model.topology.observe(each) for each in parallel_map(features.forward, frames)]
-        data = _thinned(observed, noise, MAX_NODES, rng)
+        if np.allclose(noise, noise[0], atol=0):  # then one group serves all levels, and is faster
+            observed = [attrs.evolve(each, group=0 * each.group) for each in observed]
+        data = _thinned(observed, noise[: 1 + observed[0].group.max()], self.max_nodes, rng)
         if model.fit is None:
             model = attrs.evolve(model, emission=model.emission.bind(data.some_values(rng)))
         fits = list(self._sample(model, data, rng))
         draws = [draw for fit in fits for draw in fit.draws]
-        posteriors = [clean_posterior(model.emission, draw, noise, rng) for draw in draws]
+        posteriors = [Posterior(model.emission, draw, noise, rng) for draw in draws]
         trace = fits[0].trace.get("log_likelihood", np.zeros((1, 1)))
         tree = NoisyTree(features, model.topology, posteriors, autocovariance)
         return tree, trace[:, trace.shape[1] // 2 :].mean() / len(observed)
@@ -213,23 +215,13 @@ class PosteriorMean(Stage):
             # Without statistics that add, a prior cannot join the picture's, and stays as it is.
             yield model.fit or sample_through_noise(model.sampler, model.emission, data, rng)
             return
-        for prior in model.fit.draws if model.fit else [None]:
-            start, sampler = prior, model.sampler
-            early = min(self.warm_up, sampler.sweeps - sampler.draws)
-            if early > 0 and data.n_nodes > self.warm_up_nodes:
-                few = _thinned(data.observed, data.noise, self.warm_up_nodes, rng)
-                first = attrs.evolve(sampler, sweeps=early, burn_in=None, draws=1, n_chains=1)
-                (start,) = run_chains(first, self._problem(model, few, prior), rng, start).draws
-                burn_in = max(sampler.burn_in_sweeps - early, 0)
-                sampler = attrs.evolve(sampler, sweeps=sampler.sweeps - early, burn_in=burn_in)
-            yield run_chains(sampler, self._problem(model, data, prior), rng, start)
-
-    def _problem(self, model: TreeModel, data: Dataset, prior: Draw | None) -> Problem:
-        if prior is None:
-            return Problem(data, model.emission)
-        assert prior.counts is not None
-        weight = min(1.0, self.prior_share * data.n_nodes / prior.counts.occupancy.sum())
-        return Problem(data, model.emission, prior.counts * weight)
+        if model.fit is None:
+            yield run_chains(model.sampler, Problem(data, model.emission), rng)
+        for start in model.fit.draws if model.fit else ():
+            assert start.counts is not None
+            weight = min(1.0, self.prior_share * data.n_nodes / start.counts.occupancy.sum())
+            problem = Problem(data, model.emission, start.counts * weight)
+            yield run_chains(model.sampler, problem, rng, start)
 
 
 def _thinned(observed: Sequence[Observed], noise: Array | None, limit: int, rng: Rng) -> Dataset:
