@@ -1,4 +1,4 @@
-"""Built-in parts work together, or a config that joins them is refused by name when it loads."""
+"""Which built-in parts must work together. Any others work too, or are refused by name at once."""
 
 from itertools import product
 
@@ -8,6 +8,7 @@ import pywt.data
 
 import hdphmt
 from hdphmt._presets import load_task
+from hdphmt._scenes import Pictures
 from hdphmt_core import ConfigError
 from hdphmt_core.runtime.registry import registry
 
@@ -16,6 +17,31 @@ pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
 CLEAN = pywt.data.camera()[100:164, 200:264].astype(float)
 NOISY = CLEAN + 25 * np.random.default_rng(0).standard_normal(CLEAN.shape)
 SMALL = {"max_states": 16, "sweeps": 2, "burn_in": 1, "draws": 1}
+
+
+VECTORS = {"zero-mean-gaussian", "zero-mean-student", "gaussian", "diagonal-gaussian"}
+INVERTIBLE = {"wavelet", "steerable-pyramid"}
+WORDS = {"dense-sift", "dense-texture"}
+# By denoising preset, the parts that it must take. Both take either topology.
+DENOISING = {
+    "haar": {"emission": VECTORS, "features": INVERTIBLE, "sampler": {"blocked"}},
+    "fast": {
+        "emission": {"zero-mean-gaussian"},
+        "features": {"patch-pyramid", *INVERTIBLE},
+        "sampler": {"blocked", "online-em"},
+    },
+}
+
+
+def must_denoise(preset, parts):
+    return all(name in DENOISING[preset].get(kind, [name]) for kind, name in parts.items())
+
+
+def must_learn(parts):
+    """Words go with `multinomial` and vectors with VECTORS, under any topology, sampler and head."""
+    if "emission" not in parts:
+        return True
+    return parts["emission"] in ({"multinomial"} if parts["features"] in WORDS else VECTORS)
 
 
 def built_in(kind):
@@ -30,12 +56,15 @@ def swaps(*kinds):
     return [pytest.param(dict(zip(kinds, c, strict=True)), id="+".join(c)) for c in choices]
 
 
-def settings_or_refusal(task, preset, parts, **others):
-    """The settings, or None if they are refused in words that name one of the parts."""
+def settings_or_refusal(task, preset, parts, must_work, **others):
+    """The settings, or None if they may be refused and are, in words that name one of the parts."""
     settings = parts | {f"sampler.{key}": value for key, value in SMALL.items()} | others
     try:
-        load_task(task, preset, settings)
+        loaded = load_task(task, preset, settings)
+        if task != "denoise":
+            loaded.prepared(Pictures([CLEAN])).check()
     except ConfigError as error:
+        assert not must_work, error
         assert any(repr(name) in str(error) for name in parts.values()), error
         return None
     return settings
@@ -46,10 +75,8 @@ def settings_or_refusal(task, preset, parts, **others):
     "parts", swaps("emission") + swaps("features") + swaps("topology", "sampler")
 )
 def test_a_denoiser_trains_and_denoises(preset, parts):
-    others = {"stages.0.shifts": 2}
-    if "features" in parts and preset == "haar":
-        others["emission.degrees_of_freedom"] = 70  # the preset's suits three coefficients
-    if settings := settings_or_refusal("denoise", preset, parts, **others):
+    must, others = must_denoise(preset, parts), {"stages.0.shifts": 2}
+    if settings := settings_or_refusal("denoise", preset, parts, must, **others):
         denoiser = hdphmt.Denoiser(preset, settings=settings).fit([CLEAN, CLEAN.T])
         assert np.std(denoiser.restore(NOISY, 25).mean - CLEAN) < 22
 
@@ -70,7 +97,7 @@ def test_a_patch_tree_is_tuned_under_other_settings(settings):
     try:
         denoiser = hdphmt.Denoiser("fast", settings=settings | small)
     except ConfigError as error:
-        assert "root_grid" in str(error) or "split_merge" in str(error)
+        assert "root_grid" in str(settings) and "root_grid" in str(error)
     else:
         assert np.std(denoiser.fit([CLEAN, CLEAN.T]).restore(NOISY, 25).mean - CLEAN) < 22
 
@@ -79,7 +106,8 @@ def test_a_patch_tree_is_tuned_under_other_settings(settings):
     "parts", swaps("emission", "features") + swaps("topology", "sampler", "head")
 )
 def test_a_categorizer_fits_and_predicts(parts):
-    if settings := settings_or_refusal("categorize", "steerable-hmt", parts, max_nodes=2000):
+    must = must_learn(parts)
+    if settings := settings_or_refusal("categorize", "steerable-hmt", parts, must, max_nodes=2000):
         pictures = [np.stack([p, p.T, p[::-1]], axis=-1) for p in (CLEAN, NOISY)] * 2
         model = hdphmt.Categorizer("steerable-hmt", settings=settings).fit(pictures, [0, 1, 0, 1])
         assert np.isfinite(model.predict_proba(pictures[:1])).all()
@@ -87,5 +115,6 @@ def test_a_categorizer_fits_and_predicts(parts):
 
 @pytest.mark.parametrize("parts", swaps("emission", "features") + swaps("topology", "sampler"))
 def test_an_image_model_fits_and_scores(parts):
-    if settings := settings_or_refusal("image-model", "default", parts, max_nodes=2000):
+    must = must_learn(parts)
+    if settings := settings_or_refusal("image-model", "default", parts, must, max_nodes=2000):
         assert np.isfinite(hdphmt.ImageModel(settings=settings).fit([CLEAN]).score([NOISY]))
