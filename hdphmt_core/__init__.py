@@ -60,7 +60,7 @@ from hdphmt_core.model.pyramids import sample_trees, word_start
 from hdphmt_core.model.records import PROBABILITY_FLOOR, Counts, Draw, Fit, Transitions, storable
 from hdphmt_core.runtime.compiler import jit
 from hdphmt_core.runtime.config import build, describe
-from hdphmt_core.runtime.execution import distribute, parallel_map, progress
+from hdphmt_core.runtime.execution import distribute, parallel_map, progress, thread_count
 from hdphmt_core.runtime.hooks import hookimpl
 from hdphmt_core.runtime.kernels import compiled, compiled_with_callbacks, propagator
 from hdphmt_core.runtime.model_file import load_model, save_model
@@ -157,6 +157,7 @@ __all__ = [
     "simulate_values",
     "split_levels",
     "storable",
+    "thread_count",
     "truncation_binds",
     "unknown",
     "warn_if_unsettled",

@@ -194,6 +194,13 @@ def for_worker(function: Callable[[Item], Result], threads: int = 1) -> Callable
 
 
 def thread_count() -> int:
+    """Say how many threads the present call may use.
+
+    Returns
+    -------
+    int
+        For a library that has threads of its own.
+    """
     return _current.get().threads or threads_for(-1)
 
 

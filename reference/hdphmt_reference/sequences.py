@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from hdphmt_reference import Array
+from hdphmt_reference.belief_propagation import normalised
 
 
 def observed_log_density(values: Array, observed: Array, mean: Array, covariance: Array) -> Array:
@@ -65,32 +66,39 @@ def deal_nodes(
     pair: Array,
     states: Array,
     seen: Array,
-    totals: Array,
+    beliefs: Array,
     parent: Array,
     label: Array,
     children: Array,
     child_starts: Array,
     n_root_labels: int,
 ) -> Array:
-    """Draw each node's state from `pair`, given the transitions `seen` so far."""
+    """Draw the nodes' states from `pair` by belief propagation, under the transitions `seen`.
 
-    def row(child: int, parents_state: int) -> int:
-        return int(n_root_labels + label[child] * seen.shape[1] + parents_state)
+    A child in the pair that is not among the nodes is as likely to be in either state.
+    """
 
+    def row(node: int, parents_state: Array) -> Array:
+        return np.asarray(n_root_labels + label[node] * seen.shape[1] + parents_state)
+
+    def row_above(node: int) -> Array:
+        return np.asarray(label[node]) if parent[node] < 0 else row(node, states[parent[node]])
+
+    transitions, subtree = seen / seen.sum(axis=1, keepdims=True), dict[int, Array]()
+    for node, odds in zip(nodes[::-1], log_odds[::-1], strict=True):
+        subtree[node] = np.array([0, odds])
+        for child in np.flatnonzero(parent == node).tolist():
+            rows, below = transitions[row(child, pair)], normalised(subtree.get(child, np.zeros(2)))
+            subtree[node] += np.log(
+                rows[:, pair] @ below if states[child] in pair else rows[:, states[child]]
+            )
     log_chances = np.zeros(len(nodes))
     for position, node in enumerate(nodes):
-        above = label[node] if parent[node] < 0 else row(node, states[parent[node]])
-        below = children[child_starts[node] : child_starts[node + 1]]
-        logs = np.log(seen[above, pair]) + np.array([0, log_odds[position]])
-        for child in below:
-            possible = pair if states[child] in pair else [states[child]]
-            rows = [row(child, state) for state in pair]
-            logs += np.log(seen[rows][:, possible].sum(axis=1) / totals[rows])
+        logs = subtree[node] + np.log(transitions[row_above(node), pair])
         logs -= np.logaddexp(*logs)
         side = int(uniforms[position] > 0 and uniforms[position] >= np.exp(logs[0]))
         states[node], log_chances[position] = pair[side], logs[side]
-        known = [(row(c, states[node]), states[c]) for c in below if states[c] not in pair]
-        for cell in [(above, states[node]), *known]:
-            seen[cell] += 1
-            totals[cell[0]] += 1
+    outside = np.flatnonzero(np.isin(parent, nodes) & ~np.isin(states, pair))
+    for node in [*nodes, *outside]:
+        seen[row_above(node), states[node]] += 1
     return log_chances

@@ -3,11 +3,22 @@
 import numpy as np
 import pytest
 from hypothesis import given
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from forests import enumerate_joint, random_forest, random_transitions, seeds
 from hdphmt.testing.strategies import problems
-from hdphmt_core import CompiledPropagator, Forest, InputError, Linear, Lookup, simulate_states
+from hdphmt_core import (
+    Beam,
+    CompiledPropagator,
+    Forest,
+    InputError,
+    Linear,
+    Lookup,
+    Transitions,
+    simulate_states,
+)
+from hdphmt_plugins.backends.reference import ReferenceBackend
 from hdphmt_reference.belief_propagation import Trees
 
 
@@ -206,3 +217,65 @@ def test_a_direction_that_the_model_never_saw_is_refused():
 def test_a_broken_forest_is_refused_with_its_row(parent, message):
     with pytest.raises(InputError, match=message):
         _ = Forest(parent, [0] * len(parent)).schedules
+
+
+@pytest.mark.parametrize("shape", ["quadtree", "chain", "ragged"])
+@pytest.mark.parametrize("n_states", [3, 130])
+def test_a_draw_in_a_beam_equals_the_reference(shape, n_states):
+    rng = np.random.default_rng(n_states)
+    forest = random_forest(shape, 300, rng)
+    transitions, (schedule,) = random_transitions(forest, n_states, 0.3, rng), forest.schedules
+    features, coefficients = (
+        rng.standard_normal(s, np.float32) for s in ((len(forest), 4), (4, n_states))
+    )
+    fast, slow = CompiledPropagator(transitions), ReferenceBackend().propagator(transitions)
+    for evidence in (
+        Linear(features, coefficients),
+        Lookup(coefficients, rng.integers(4, size=len(forest))),
+    ):
+        current, exact = fast.draw(schedule, evidence, rng.random(len(forest)))
+        given = (
+            schedule,
+            evidence,
+            rng.random(len(forest)),
+            Beam(0.5, current, rng.random(len(forest), np.float32)),
+        )
+        ours, theirs = fast.draw_in_beam(*given), slow.draw_in_beam(*given)
+        assert_array_equal(ours[0], theirs[0])
+        assert ours[1] == pytest.approx(theirs[1], abs=0.01) and ours[1] != pytest.approx(
+            exact, abs=0.01
+        )
+
+
+def test_steps_in_a_beam_keep_the_posterior():
+    rng, copies = np.random.default_rng(0), 1500
+    tree = Forest([-1, 0, 0, 1], [0, 0, 1, 1])
+    problem = tree, random_transitions(tree, 3, 1.0, rng), rng.standard_normal((4, 3), np.float32)
+    logs, (schedule,) = enumerate_joint(*problem)[1], Forest.joined([tree] * copies).schedules
+    fast, evidence = CompiledPropagator(problem[1]), problem[2][schedule.nodes % 4]
+    states, seen = np.zeros(4 * copies, np.int32), []
+    for _ in range(40):
+        beam = Beam(1.0, states, 1 - rng.random(len(states), np.float32))
+        states = fast.draw_in_beam(schedule, evidence, rng.random(len(states)), beam)[0]
+        seen.append(states[np.argsort(schedule.nodes)].reshape(-1, 4) @ [27, 9, 3, 1])
+    shares = np.bincount(np.ravel(seen[10:]), minlength=81) / (30 * copies)
+    assert_allclose(shares, np.exp(logs - np.logaddexp.reduce(logs)), atol=0.008)
+
+
+@given(problems(max_nodes=40, max_states=6), seeds, st.sampled_from([1, 1000]))
+def test_transitions_with_zeros_equal_the_reference(problem, seed, sharpness):
+    (forest, dense, _), rng = problem, np.random.default_rng(seed)
+    root, child = (
+        rows * (rng.random(rows.shape) < 0.6) + 1e-300 * np.eye(dense.n_states)[0]
+        for rows in (dense.root, dense.child)
+    )
+    transitions = Transitions(*(rows / rows.sum(-1, keepdims=True) for rows in (root, child)))
+    evidence = sharpness * rng.standard_normal((len(forest), dense.n_states))
+    assert_fast_equals_reference(forest, transitions, evidence, 1e-8)
+    fast, slow = CompiledPropagator(transitions), reference(forest, transitions, evidence)
+    (schedule,), uniforms = forest.schedules, rng.random(len(forest))
+    nodes = schedule.nodes
+    assert_array_equal(fast.most_likely(schedule, evidence[nodes]), slow.most_likely()[nodes])
+    assert_array_equal(
+        fast.draw(schedule, evidence[nodes], uniforms[nodes])[0], slow.draw(uniforms)[nodes]
+    )

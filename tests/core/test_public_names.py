@@ -42,6 +42,7 @@ PUBLIC = {
         progress propagator require resolve run_chains sample_concentration sample_dirichlet
         sample_tables sample_trees save_model simulate_states split_levels storable unknown within
         word_start WienerEmission Inner NoisyBlock Pass StackPass Operator
+        thread_count
         ConditionalEmission StickySampler Tally bind simulate_values truncation_binds
         warn_if_unsettled ImpossibleError Beam PROBABILITY_FLOOR
     """,

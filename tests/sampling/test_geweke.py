@@ -31,7 +31,23 @@ def test_the_blocked_sampler_passes(noise, resample):
 
 
 def test_sticky_transitions_and_split_merge_moves_pass():
-    geweke_test(blocked(stickiness=3.0, split_merge=3), Gaussian(), VECTORS, **BRIEF)
+    geweke_test(blocked(resample_stickiness=True, split_merge=2), Gaussian(), VECTORS, **BRIEF)
+
+
+@pytest.mark.parametrize("length", [QUICK, pytest.param(THOROUGH, marks=pytest.mark.slow)])
+def test_a_beam_passes(length, monkeypatch):
+    monkeypatch.setattr("hdphmt_plugins.samplers.blocked.BEAM_STATES", 0)
+    geweke_test(blocked(beam_width=1.0), Multinomial(concentration=0.7), WORDS, **length)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("emission", "values"),
+    [(PAPERS, VECTORS), (Multinomial(concentration=0.7), WORDS)],
+    ids=["vectors", "words"],
+)
+def test_the_moves_pass_under_the_papers_emissions(emission, values):
+    geweke_test(blocked(split_merge=6), emission, values, chains=80, steps=15)
 
 
 def test_the_collapsed_sampler_passes_a_short_run():

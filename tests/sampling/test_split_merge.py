@@ -23,7 +23,7 @@ from hdphmt_core import (
 )
 from hdphmt_plugins.emissions.multinomial import Multinomial
 from hdphmt_plugins.emissions.zero_mean_gaussian import ZeroMeanGaussian
-from hdphmt_plugins.samplers.allocation import Links, allocate
+from hdphmt_plugins.samplers.allocation import Dealer, Links
 from hdphmt_plugins.samplers.blocked import BlockedGibbs
 from hdphmt_plugins.samplers.split_merge import Assignment, Moves
 
@@ -62,10 +62,10 @@ def exact_draws(n_draws, rng):
         )
 
 
-def net_flow(exactness, n_draws):
+def net_flow(heat, n_draws):
     """How many standard errors splits outnumber merges by, from exact draws; and their number."""
     rng = np.random.default_rng(0)
-    moves = Moves(DATA, WORDS, BATCH.values, exactness)
+    moves = Moves(DATA, WORDS, BATCH.values, heat)
     changes = []
     for before in exact_draws(n_draws, rng):
         after = moves.attempt(before, rng)
@@ -77,14 +77,14 @@ def net_flow(exactness, n_draws):
 
 @pytest.mark.parametrize("n_draws", [500, pytest.param(12_000, marks=pytest.mark.slow)])
 def test_splits_and_merges_balance_under_the_exact_posterior(n_draws):
-    errors, n_accepted = net_flow(1.0, n_draws)
+    errors, n_accepted = net_flow(0.0, n_draws)
     assert abs(errors) < 3.5
     assert n_accepted > 0.05 * n_draws
 
 
 @pytest.mark.slow
 def test_annealed_moves_do_not_balance():
-    assert net_flow(0.05, 3000)[0] < -3.5
+    assert abs(net_flow(5.0, 3000)[0]) > 3.5
 
 
 def dealing(shape, n_nodes, rng):
@@ -94,17 +94,17 @@ def dealing(shape, n_nodes, rng):
     anchors = rng.choice(len(forest), 2, replace=False)
     states[anchors] = pair = np.array([2, 0])
     prior = 0.1 + rng.random((data.n_root_labels + 3 * data.n_child_labels, 3))
-    rest = pair, anchors, 3, prior, data.n_root_labels
     emission, links = Multinomial(words=3).bind(values), Links.of(data)
-    return (
-        states,
-        anchors,
-        lambda z, uniforms: allocate(emission, values, links, z, *rest, uniforms),
-    )
+
+    def deal(states, uniforms):
+        dealer = Dealer(emission, values, links, states, pair, prior)
+        return dealer.deal(anchors, np.random.default_rng(0), uniforms)
+
+    return states, anchors, deal
 
 
 @settings(max_examples=25)
-@given(seeds, st.sampled_from(SHAPES), st.integers(2, 40))
+@given(seeds, st.sampled_from(SHAPES), st.integers(2, 150))
 def test_a_deal_equals_the_reference_and_scores_as_it_was_drawn(seed, shape, n_nodes):
     rng = np.random.default_rng(seed)
     states, _, deal = dealing(shape, n_nodes, rng)
@@ -118,8 +118,9 @@ def test_a_deal_equals_the_reference_and_scores_as_it_was_drawn(seed, shape, n_n
 
 
 @pytest.mark.parametrize("shape", ["chain", "ragged"])
-def test_the_probabilities_of_all_deals_add_up_to_one(shape):
-    states, anchors, deal = dealing(shape, 11, np.random.default_rng(1))
+def test_the_probabilities_of_all_deals_add_up_to_one(shape, monkeypatch):
+    monkeypatch.setattr("hdphmt_plugins.samplers.allocation.FIRST_BLOCK", 2)
+    states, anchors, deal = dealing(shape, 10, np.random.default_rng(1))
     free = np.setdiff1d(np.flatnonzero(states != 1), anchors)
     logs = []
     for sides in product([0, 2], repeat=len(free)):

@@ -1,121 +1,180 @@
-"""The proposal of a split: a set of nodes is dealt to two states, one node after another.
+"""The proposal of a split: the nodes of two states are dealt between them, tree after tree.
 
-This is Dahl's (2003) sequential allocation, on a forest. Each node sees the transitions of all
-nodes dealt before it. It sees their values only up to the start of its block, so that an emission
-needs no more than its vectorised methods.
+Two states that fit are first found without regard to the nodes' present states: the launch state
+of Jain and Neal (2004). The deal itself is sequential (Dahl 2003), in blocks. Each is
+drawn by belief propagation, under parameters that follow the launch and the blocks before it. An
+emission needs no more than its vectorised methods.
 """
 
 import math
+from weakref import WeakKeyDictionary
 
 import attrs
 import numpy as np
 
-from hdphmt_core import Array, ConjugateEmission, Dataset, Forest, compiled
+from hdphmt_core import Array, ConjugateEmission, Dataset, Forest, Rng, compiled
 
-# Each block is this share of the nodes dealt so far, or the least size. Smaller blocks follow the
-# states more closely, and each costs a round of Python.
-BLOCK_SHARE = 0.7
-MIN_BLOCK = 5
+# The launch takes at most this many nodes, in runs of this length.
+LAUNCH_NODES, LAUNCH_RUN = 2048, 64
+# Its second state is fitted this often to the nodes that it suits best, as in the concentration
+# steps of Rousseeuw and Van Driessen (1999). They are from this share of the nodes up to a half, so
+# that a small, tight cluster is found too. Some rough deals follow.
+CONCENTRATION_STEPS, LEAST_SHARE, ROUGH_DEALS = 4, 0.03, 2
+# The launch counts for this share of its nodes. With more, a deal could not follow another split.
+LAUNCH_WEIGHT = 0.3
+# The second state starts like a run of nodes of one of these lengths, for short regimes and long.
+SEED_LENGTHS = (1, 1, 30)
+# Added to the prior's counts, so that a deal may try a transition that it has not yet seen.
+SMOOTHING = 0.1
+# Each block is as large as those before it together, or has this size.
+FIRST_BLOCK = 32
+
+_LINKS: "WeakKeyDictionary[Dataset, Links]" = WeakKeyDictionary()
 
 
 @attrs.frozen(eq=False)
 class Links:
-    """The batches of a dataset as one forest, with parents before children.
+    """The batches of a dataset as one forest.
 
-    Node n's children are `children[child_starts[n] : child_starts[n + 1]]`.
+    Node n's children are `children[child_starts[n] : child_starts[n + 1]]`. `order` goes through
+    the trees in a shuffled order, each from its root down. `weights` is 0 for a hidden node.
     """
 
     parent: Array
     label: Array
     children: Array
     child_starts: Array
+    order: Array
     weights: Array
+    n_root_labels: int
 
     @classmethod
     def of(cls, data: Dataset) -> "Links":
-        forest = Forest.joined([batch.schedule for batch in data.batches])
-        parent, label = forest.parent, forest.label
-        children = np.argsort(parent, kind="stable")
-        starts = np.cumsum(np.bincount(parent + 1, None, len(parent) + 1))
-        seen = (
-            np.ones(len(b.schedule.nodes)) if b.hidden is None else ~b.hidden for b in data.batches
-        )
-        return cls(
-            parent, label, children, starts, data.observed[0].weight * np.concatenate(list(seen))
-        )
-
-    def statistics(
-        self, emission: ConjugateEmission, values: Array, nodes: Array, sides: Array
-    ) -> Array:
-        seen = self.weights[nodes] > 0
-        return float(self.weights.max()) * emission.hard_statistics(
-            values[nodes[seen]], sides[seen], 2
-        )
-
-    def descent(self, node: int, states: Array, pair: Array, reach: int) -> list[int]:
-        """The node, its first child and so on, for as long as they are in either state."""
-        line = [node]
-        while len(line) < reach and self.child_starts[node] < self.child_starts[node + 1]:
-            node = self.children[self.child_starts[node]]
-            if states[node] != pair[0] and states[node] != pair[1]:
-                break
-            line.append(node)
-        return line
-
-
-def allocate(
-    emission: ConjugateEmission,
-    values: Array,
-    links: Links,
-    states: Array,
-    pair: Array,
-    anchors: Array,
-    reach: int,
-    pseudo_counts: Array,
-    n_root_labels: int,
-    uniforms: Array | None,
-    least: float = -math.inf,
-) -> tuple[Array, float]:
-    """Deal the nodes of the two states `pair`, keeping each of the `anchors` in its own.
-
-    Each state starts out like its anchor and the line of up to `reach` - 1 nodes below it, since a
-    single value says little of a long regime.
-
-    Returns all nodes' states, and the log-probability of that deal. Without `uniforms` (N,), the
-    deal is that of `states`, and scoring stops once it is below `least`. `pseudo_counts` is the
-    prior of the transitions, shaped as `Counts.rows`.
-    """
-    members = np.flatnonzero((states == pair[0]) | (states == pair[1]))
-    states = states.astype(np.int64)
-    states[anchors] = pair
-    is_free = (members != anchors[0]) & (members != anchors[1])
-    # A uniform of 0 or 1 forces the first or the second state.
-    forced = (states[members] == pair[1]).astype(float)
-    uniforms = forced if uniforms is None else np.where(is_free, uniforms[members], forced)
-    seen, totals = pseudo_counts.copy(), pseudo_counts.sum(axis=1)
-    seeds = [links.descent(anchor, states, pair, reach) for anchor in anchors]
-    sides = np.repeat([0, 1], [len(seed) for seed in seeds])
-    statistics = links.statistics(emission, values, np.array(seeds[0] + seeds[1]), sides)
-    start, log_probability = 0, 0.0
-    while start < len(members) and log_probability >= least:
-        block = slice(start, start + max(MIN_BLOCK, int(BLOCK_SHARE * start)))
-        nodes, free = members[block], is_free[block]
-        log_odds = links.weights[nodes]
-        if (seen_nodes := log_odds > 0).any():
-            evidence = emission.log_likelihood(
-                emission.mean_parameters(statistics), values[nodes[seen_nodes]]
+        if data not in _LINKS:
+            forest = Forest.joined([batch.schedule for batch in data.batches])
+            parent, tree = forest.parent, forest.ancestry()[0]
+            seen = [
+                np.ones(len(b.schedule.nodes)) if b.hidden is None else ~b.hidden
+                for b in data.batches
+            ]
+            _LINKS[data] = cls(
+                parent,
+                forest.label,
+                np.argsort(parent, kind="stable"),
+                np.cumsum(np.bincount(parent + 1, None, len(parent) + 1)),
+                np.argsort(
+                    np.random.default_rng(0).permutation(tree.max() + 1)[tree], kind="stable"
+                ),
+                data.observed[0].weight * np.concatenate(seen),
+                data.n_root_labels,
             )
-            log_odds[seen_nodes] *= np.nan_to_num(evidence[:, 1] - evidence[:, 0])
-        log_chances = deal_nodes(
-            *(nodes, log_odds, uniforms[block], pair, states, seen, totals),
-            *(links.parent, links.label, links.children, links.child_starts),
-            n_root_labels,
+        return _LINKS[data]
+
+
+class Dealer:
+    """Deals the nodes that have either state of `pair` in `states` (N,).
+
+    `pseudo_counts` is the prior of the transitions, shaped as `Counts.rows`.
+    """
+
+    def __init__(
+        self,
+        emission: ConjugateEmission,
+        values: Array,
+        links: Links,
+        states: Array,
+        pair: Array,
+        pseudo_counts: Array,
+    ) -> None:
+        self.emission, self.links, self.pair, self.states = emission, links, pair, states
+        self.nodes = links.order[((states == pair[0]) | (states == pair[1]))[links.order]]
+        self.values, self.weights = values[self.nodes], links.weights[self.nodes]
+        self.prior, self.beliefs = pseudo_counts + SMOOTHING, np.zeros(len(states))
+
+    def deal(
+        self, anchors: Array, rng: Rng, uniforms: Array | None, least: float = -math.inf
+    ) -> tuple[Array, float]:
+        """All nodes' states, with each of the `anchors` in its own, and the deal's log-probability.
+
+        Without `uniforms` (N,), the deal is that of `states`, and scoring stops below `least`.
+        """
+        nodes, states = self.nodes, self.states.astype(np.int64)
+        places = np.array([np.argmax(nodes == anchor) for anchor in anchors])
+        statistics, seen = self._launch(places, rng)
+        states[anchors] = self.pair
+        is_free = (nodes != anchors[0]) & (nodes != anchors[1])
+        # A uniform of 0 or 1 forces the first or the second state.
+        forced = (states[nodes] == self.pair[1]).astype(float)
+        uniforms = forced if uniforms is None else np.where(is_free, uniforms[nodes], forced)
+        start, log_probability = 0, 0.0
+        while start < len(nodes) and log_probability >= least:
+            block = np.arange(start, min(len(nodes), start + max(FIRST_BLOCK, start)))
+            chances = self._draw(
+                block, self._log_odds(statistics, block), uniforms[block], states, seen
+            )
+            log_probability, start = log_probability + chances[is_free[block]].sum(), block[-1] + 1
+            if start < len(nodes):
+                statistics = statistics + self.statistics(block, states)
+        return states, log_probability
+
+    def statistics(self, places: Array, states: Array) -> Array:
+        """Those of some of the `nodes`, by their side of the pair in `states`: (2, S)."""
+        return self._sum(places, (states[self.nodes[places]] == self.pair[1]).astype(np.int64))
+
+    def _launch(self, anchors: Array, rng: Rng) -> tuple[Array, Array]:
+        """The statistics and the transition counts from which a deal starts."""
+        n_nodes, n_runs = len(self.nodes), -(-len(self.nodes) // LAUNCH_RUN)
+        some = np.flatnonzero(
+            np.repeat(rng.permutation(n_runs) * LAUNCH_RUN < LAUNCH_NODES, LAUNCH_RUN)[:n_nodes]
         )
-        log_probability += log_chances[free].sum()
-        sides = (states[nodes[free]] == pair[1]).astype(np.int64)
-        statistics = statistics + links.statistics(emission, values, nodes[free], sides)
-        start = block.stop
-    return states, log_probability
+        length = SEED_LENGTHS[rng.integers(len(SEED_LENGTHS))]
+        seed = np.arange(anchors[1], min(anchors[1] + length, n_nodes))
+        statistics = self._sum(np.r_[some, seed], np.repeat([0, 1], [len(some), len(seed)]))
+        statistics[1] += statistics[0] / (10 * len(some))  # one value has no width
+        n_first = int(len(some) * (1 - (2 * LEAST_SHARE) ** rng.random() / 2))
+        for _ in range(CONCENTRATION_STEPS):
+            sides = np.zeros(len(some), np.int64)
+            sides[np.argpartition(self._log_odds(statistics, some), n_first)[n_first:]] = 1
+            statistics = self._sum(some, sides)
+        states, seen = self.states.astype(np.int64), self.prior.copy()
+        states[self.nodes] = self.pair[0]
+        for _ in range(ROUGH_DEALS):
+            seen = (seen + self.prior) / 2
+            self._draw(some, self._log_odds(statistics, some), rng.random(len(some)), states, seen)
+            statistics = self.statistics(some, states)
+        seen = self.prior + (seen - self.prior) * LAUNCH_WEIGHT / 2
+        first, second = self._log_odds(statistics, anchors)
+        if first > second:  # the launch has the anchors the other way round
+            swap, n_roots = np.arange(seen.shape[1]), self.links.n_root_labels
+            swap[self.pair] = self.pair[::-1]
+            dealt = (seen - self.prior)[:, swap]
+            dealt[n_roots:] = (
+                dealt[n_roots:].reshape(-1, len(swap), len(swap))[:, swap].reshape(-1, len(swap))
+            )
+            statistics, seen = statistics[::-1], self.prior + dealt
+        return LAUNCH_WEIGHT * statistics, seen
+
+    def _sum(self, places: Array, sides: Array) -> Array:
+        seen = self.weights[places] > 0
+        sums = self.emission.hard_statistics(self.values[places[seen]], sides[seen], 2)
+        return np.asarray(self.weights.max() * sums)
+
+    def _log_odds(self, statistics: Array, places: Array) -> Array:
+        """The values' evidence for the second state."""
+        log_odds = self.weights[places]
+        if (seen := log_odds > 0).any():
+            parameters = self.emission.mean_parameters(statistics)
+            table = self.emission.log_likelihood(parameters, self.values[places[seen]]).clip(-1e30)
+            log_odds[seen] *= table[:, 1] - table[:, 0]
+        return np.asarray(log_odds)
+
+    def _draw(
+        self, places: Array, log_odds: Array, uniforms: Array, states: Array, seen: Array
+    ) -> Array:
+        links = self.links
+        forest = links.parent, links.label, links.children, links.child_starts, links.n_root_labels
+        nodes = self.nodes[places]
+        return deal_nodes(nodes, log_odds, uniforms, self.pair, states, seen, self.beliefs, *forest)
 
 
 @compiled
@@ -126,7 +185,7 @@ def deal_nodes(
     pair: Array,
     states: Array,
     seen: Array,
-    totals: Array,
+    beliefs: Array,
     parent: Array,
     label: Array,
     children: Array,
@@ -135,35 +194,47 @@ def deal_nodes(
 ) -> Array:
     """Give each node one of `pair` in `states`, and return the log-probability of each choice.
 
-    `log_odds` is the values' evidence for the second state. `seen` and its row sums `totals` gain
-    each transition once both of its ends are known.
+    `log_odds` is the values' evidence for the second state. `seen` gains each transition once both
+    of its ends are known. `beliefs` (N,) is scratch, and is zero before and after.
     """
     n_states, first, second = seen.shape[1], pair[0], pair[1]
+    n_labels = (len(seen) - n_root_labels) // n_states
+    ratios = np.empty(n_labels)  # of the two states' totals
+    for direction in range(n_labels):
+        rows = n_root_labels + direction * n_states
+        ratios[direction] = seen[rows + first].sum() / seen[rows + second].sum()
+    for position in range(len(nodes) - 1, -1, -1):
+        node, odds = nodes[position], log_odds[position]
+        for at in range(child_starts[node], child_starts[node + 1]):
+            child = children[at]
+            rows, below = n_root_labels + label[child] * n_states, states[child]
+            if below == first or below == second:  # noqa: SIM109
+                share = 1 / (1 + math.exp(min(-beliefs[child], 700.0)))
+                one = seen[rows + first, first] * (1 - share) + seen[rows + first, second] * share
+                other = (
+                    seen[rows + second, first] * (1 - share) + seen[rows + second, second] * share
+                )
+            else:
+                one, other = seen[rows + first, below], seen[rows + second, below]
+            odds += math.log(other / one * ratios[label[child]])
+        beliefs[node] = odds
     log_chances = np.empty(len(nodes))
     for position, node in enumerate(nodes):
         above = label[node]
         if parent[node] >= 0:
             above = n_root_labels + above * n_states + states[parent[node]]
-        odds = log_odds[position] + math.log(seen[above, second] / seen[above, first])
-        for child in children[child_starts[node] : child_starts[node + 1]]:
-            rows, below = n_root_labels + label[child] * n_states, states[child]
-            one, other = rows + first, rows + second
-            if below == first or below == second:  # noqa: SIM109  (not dealt yet, so either)
-                ratio = (seen[other, first] + seen[other, second]) / (
-                    seen[one, first] + seen[one, second]
-                )
-            else:
-                ratio = seen[other, below] / seen[one, below]
-            odds += math.log(ratio * totals[one] / totals[other])
+        odds, beliefs[node] = beliefs[node] + math.log(seen[above, second] / seen[above, first]), 0
         log_first = -max(odds, 0.0) - math.log1p(math.exp(-abs(odds)))
         is_second = uniforms[position] > 0 and uniforms[position] >= math.exp(log_first)
         log_chances[position] = log_first + odds if is_second else log_first
         states[node] = second if is_second else first
+    for node in nodes:
+        above = label[node]
+        if parent[node] >= 0:
+            above = n_root_labels + above * n_states + states[parent[node]]
         seen[above, states[node]] += 1
-        totals[above] += 1
-        for child in children[child_starts[node] : child_starts[node + 1]]:
+        for at in range(child_starts[node], child_starts[node + 1]):
+            child = children[at]
             if states[child] != first and states[child] != second:
-                row = n_root_labels + label[child] * n_states + states[node]
-                seen[row, states[child]] += 1
-                totals[row] += 1
+                seen[n_root_labels + label[child] * n_states + states[node], states[child]] += 1
     return log_chances

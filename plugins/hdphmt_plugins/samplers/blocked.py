@@ -30,10 +30,10 @@ from hdphmt_core import (
 )
 from hdphmt_plugins.samplers.split_merge import Assignment, Moves
 
-# Among many states that stand for one cluster, the nodes' labels hold each other in place, and an
-# exact merge of two is hardly ever accepted. So the moves' proposal term is phased in over this
-# share of the burn-in, after Hughes, Fox and Sudderth (2012). Kept draws come from exact moves.
-ANNEALED_SHARE = 0.5
+# While the burn-in is annealed, alpha starts this many times too large, so that the nodes' states
+# do not hold each other in place and a chain forgets its start. It is right again after this share
+# of the annealing.
+HOT_ALPHA, HOT_ALPHA_SHARE = 30.0, 0.4
 # With more states than this, a beam is faster than products with all of them.
 BEAM_STATES = 128
 # Batches are counted this many at a time, since the counts of many states are large arrays.
@@ -78,7 +78,7 @@ class BlockedGibbs(StickySampler):
 
     Each sweep proposes `split_merge` moves that split a state or merge two; an emission that is not
     conjugate has no marginal to judge them by, and goes without. With moves, a chain starts from
-    one state.
+    one state, and the share `annealing` of its burn-in is annealed. Later sweeps are exact.
     """
 
     name: ClassVar[str] = "blocked"
@@ -88,6 +88,7 @@ class BlockedGibbs(StickySampler):
     clean_rounds: int = attrs.field(default=1, validator=within(1))
     resample_concentrations: bool = False
     split_merge: int = attrs.field(default=0, validator=within(0))
+    annealing: float = attrs.field(default=0.9, validator=within(0, 1))
     beam_width: float = attrs.field(default=0.3, validator=within(0, 1))
 
     def check(self, emission: Emission, noisy: bool) -> None:
@@ -131,9 +132,8 @@ class BlockedGibbs(StickySampler):
                 state = BlockedState(state.draw, state.sweeps)
         else:  # the nodes' states need not be kept, nor sent back from a cluster's workers
             tally = data.total(partial(_inference(problem, draw).assign, seed=_seed(rng)))
-            draw = self._update(
-                problem, self._resample_top(problem, draw, tally.counts, rng), tally.counts, {}, rng
-            )
+            draw = self._resample_top(problem, draw, tally.counts, rng)
+            draw = self._update(problem, draw, tally.counts, rng, {})
             state, log_likelihood = BlockedState(draw, state.sweeps + 1), tally.log_likelihood
         draw = state.draw
         assert draw.counts is not None
@@ -172,7 +172,9 @@ class BlockedGibbs(StickySampler):
     ) -> BlockedState:
         """Algorithm 2, in which each share of the batches takes its turn to change the counts."""
         data, draw, counts = problem.data, state.draw, state.counts
-        drawn = dict(enumerate(state.batches))
+        drawn, heat = dict(enumerate(state.batches)), 0.0
+        if self._has_moves(problem):
+            heat = max(0, 1 - (state.sweeps + 1) / max(1, self.annealing * self.burn_in_sweeps))
         for share in range(n_shares):
             which, inference = slice(share, None, n_shares), _inference(problem, draw)
             batches = data.batches[which]
@@ -187,11 +189,9 @@ class BlockedGibbs(StickySampler):
                 counts += change - _count(inference, problem, batches, before) if before else change
             if share == n_shares - 1:
                 if self._has_moves(problem):
-                    draw, counts = self._split_and_merge(
-                        problem, draw, counts, drawn, state.sweeps, rng
-                    )
+                    draw, counts = self._split_and_merge(problem, draw, counts, drawn, heat, rng)
                 draw = self._resample_top(problem, draw, counts, rng)
-            draw = self._update(problem, draw, counts, drawn, rng)
+            draw = self._update(problem, draw, counts, rng, drawn, heat)
         return BlockedState(
             draw, state.sweeps + 1, tuple(drawn[at] for at in sorted(drawn)), counts
         )
@@ -208,7 +208,7 @@ class BlockedGibbs(StickySampler):
         draw: Draw,
         counts: Counts,
         drawn: dict[int, Drawn],
-        sweeps: int,
+        heat: float,
         rng: Rng,
     ) -> tuple[Draw, Counts]:
         """New global weights and counts, from which the rest of the draw must then be redrawn.
@@ -218,10 +218,9 @@ class BlockedGibbs(StickySampler):
         assert isinstance(problem.emission, ConjugateEmission)
         batches = problem.data.batches
         values = np.concatenate([drawn[b.index].values(b, problem.emission) for b in batches])
-        exactness = min(1, (sweeps + 1) / max(1, ANNEALED_SHARE * self.burn_in_sweeps))
-        moves = Moves(problem.data, problem.emission, values, exactness)
+        moves = Moves(problem.data, problem.emission, values, heat)
         states = np.concatenate([drawn[batch.index].states for batch in batches])
-        current = Assignment(states, counts, self._franchise(draw))
+        current = Assignment(states, counts, _heated(self._franchise(draw), heat))
         for _ in range(self.split_merge):
             current = moves.attempt(current, rng)
         bounds = np.cumsum([len(batch.schedule.nodes) for batch in batches])[:-1]
@@ -244,7 +243,13 @@ class BlockedGibbs(StickySampler):
         return franchise.draw(draw.transitions, draw.parameters, None)
 
     def _update(
-        self, problem: Problem, draw: Draw, counts: Counts, drawn: dict[int, Drawn], rng: Rng
+        self,
+        problem: Problem,
+        draw: Draw,
+        counts: Counts,
+        rng: Rng,
+        drawn: dict[int, Drawn],
+        heat: float = 0.0,
     ) -> Draw:
         """Algorithm 2, step 4. The draw's counts have the statistics of clean values."""
         emission, noise, parameters = problem.emission, problem.data.noise, draw.parameters
@@ -260,7 +265,9 @@ class BlockedGibbs(StickySampler):
                 clean = [emission.sample_clean_statistics(parameters, *pair, rng) for pair in each]
                 counts = attrs.evolve(counts, statistics=np.sum(clean, axis=0))
         franchise, pooled = self._franchise(draw), _with_earlier(problem, counts)
-        draw = franchise.draw(franchise.sample_transitions(pooled, rng), parameters, counts)
+        draw = franchise.draw(
+            _heated(franchise, heat).sample_transitions(pooled, rng), parameters, counts
+        )
         if isinstance(emission, ConjugateEmission):
             live = _reachable(problem, draw)
             parameters = _redrawn(emission, parameters, pooled.statistics, live, rng)
@@ -278,6 +285,12 @@ class BlockedGibbs(StickySampler):
 
 def _seed(rng: Rng) -> int:
     return int(rng.integers(2**63))
+
+
+def _heated(franchise: Franchise, heat: float) -> Franchise:
+    return attrs.evolve(
+        franchise, alpha=franchise.alpha * HOT_ALPHA ** max(0, 1 - (1 - heat) / HOT_ALPHA_SHARE)
+    )
 
 
 def _with_earlier(problem: Problem, counts: Counts) -> Counts:

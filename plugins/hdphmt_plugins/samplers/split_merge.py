@@ -20,14 +20,16 @@ from hdphmt_core import (
     count_transitions,
     sample_dirichlet,
 )
-from hdphmt_plugins.samplers.allocation import Links, allocate
+from hdphmt_plugins.samplers.allocation import Dealer, Links
 
 # Most merges are refused at a glance, while a split deals all of a state's nodes.
-SPLIT_SHARE = 0.2
+SPLIT_SHARE = 0.3
 # The beta distribution by which a split shares out the state's weight.
 SPLIT_WEIGHTS = np.ones(2)
-# A split's states are seeded by lines of one of these lengths, for short regimes and for long.
-REACHES = (1, 30, 30)
+# A deal's probability understates how many others would do as well, which holds both moves back. At
+# full heat a split counts its log this much more, and a merge this much less (after Hughes, Fox and
+# Sudderth 2012).
+SPLIT_HEAT, MERGE_HEAT = 0.8, 0.3
 # How strongly a merge prefers a partner whose values are alike.
 PARTNER_SHARPNESS = 4.0
 # Past this loss, in units of the pair's entropy, all partners are equally unlikely.
@@ -46,19 +48,13 @@ class Assignment:
 class Moves:
     """The moves on `values` (N, D), which like all states are in the order of the batches.
 
-    The probability of a split's deal enters the acceptance ratio to the power `exactness`. Below 1,
-    merges are too easy, and the moves do not keep the posterior.
+    With `heat` above 0 both moves are too easy, and they do not keep the posterior.
     """
 
     def __init__(
-        self,
-        data: Dataset,
-        emission: ConjugateEmission,
-        values: Array,
-        exactness: float,
+        self, data: Dataset, emission: ConjugateEmission, values: Array, heat: float
     ) -> None:
-        self.links, self.emission, self.values = Links.of(data), emission, values
-        self.exactness = exactness
+        self.links, self.emission, self.values, self.heat = Links.of(data), emission, values, heat
 
     def attempt(self, current: Assignment, rng: Rng) -> Assignment:
         """Propose a split or a merge, and return the assignment after it is accepted or refused."""
@@ -76,9 +72,14 @@ class Moves:
         undealt = attrs.evolve(
             merged, franchise=_reshared(merged.franchise, pair, SPLIT_WEIGHTS, rng)
         )
-        states, log_deal = self._deal(undealt, pair, anchors, rng, rng.random(len(merged.states)))
-        split = Assignment(states, self._recount(merged.counts, states, pair), undealt.franchise)
-        log_ratio = self._log_odds(split, merged, pair) - self.exactness * log_deal
+        dealer = self._dealer(undealt, pair)
+        states, log_deal = dealer.deal(anchors, rng, rng.random(len(merged.states)))
+        old, statistics = merged.counts, merged.counts.statistics.copy()
+        statistics[pair] = dealer.statistics(np.arange(len(dealer.nodes)), states)
+        shape = len(old.root), len(old.child), len(statistics)
+        moves = count_transitions(self.links.parent, self.links.label, states, shape)
+        split = Assignment(states, Counts(*moves, statistics), undealt.franchise)
+        log_ratio = self._log_odds(split, merged, pair) - (1 + SPLIT_HEAT * self.heat) * log_deal
         return split if log_ratio > -rng.standard_exponential() else None
 
     def _merge(self, split: Assignment, rng: Rng) -> Assignment | None:
@@ -97,9 +98,13 @@ class Moves:
         least = self._log_odds(split, merged, pair, partners) - rng.standard_exponential()
         if not least <= 0:
             return None
-        least /= self.exactness
+        least *= 1 + MERGE_HEAT * self.heat
         anchors = np.array([rng.choice(np.flatnonzero(split.states == state)) for state in pair])
-        return merged if self._deal(split, pair, anchors, rng, None, least)[1] >= least else None
+        return (
+            merged
+            if self._dealer(split, pair).deal(anchors, rng, None, least)[1] >= least
+            else None
+        )
 
     def _log_odds(
         self, split: Assignment, merged: Assignment, pair: Array, partners: Array | None = None
@@ -145,28 +150,11 @@ class Moves:
         probabilities[others] = softmax(-PARTNER_SHARPNESS * loss)
         return probabilities
 
-    def _deal(
-        self,
-        assignment: Assignment,
-        pair: Array,
-        anchors: Array,
-        rng: Rng,
-        uniforms: Array | None,
-        least: float = -math.inf,
-    ) -> tuple[Array, float]:
-        root, child = assignment.franchise.posterior(assignment.counts * 0)
-        prior = np.concatenate([root, child.reshape(-1, root.shape[1])])
-        nodes = self.emission, self.values, self.links, assignment.states
-        seeds = pair, anchors, int(rng.choice(REACHES))
-        return allocate(*nodes, *seeds, prior, len(assignment.counts.root), uniforms, least)
-
-    def _recount(self, old: Counts, states: Array, pair: Array) -> Counts:
-        shape = len(old.root), len(old.child), len(old.statistics)
-        root, child = count_transitions(self.links.parent, self.links.label, states, shape)
-        members = np.flatnonzero((states == pair[0]) | (states == pair[1]))
-        statistics, sides = old.statistics.copy(), (states[members] == pair[1]).astype(np.int64)
-        statistics[pair] = self.links.statistics(self.emission, self.values, members, sides)
-        return Counts(root, child, statistics)
+    def _dealer(self, assignment: Assignment, pair: Array) -> Dealer:
+        counts = assignment.counts
+        nothing = Counts(0 * counts.root, 0 * counts.child, counts.statistics)
+        prior = Counts(*assignment.franchise.posterior(nothing), counts.statistics).rows
+        return Dealer(self.emission, self.values, self.links, assignment.states, pair, prior)
 
 
 def _pooled(counts: Counts, pair: Array) -> Counts:
