@@ -14,9 +14,9 @@ from parts import run_parts
 from sklearn.metrics import adjusted_rand_score
 
 from hdphmt import HDPHMT
-from hdphmt._io.table_forest import read_nodes
-from hdphmt._io.table_reader import read_table
 from hdphmt_core import Array, Forest
+from hdphmt_plugins.formats._table_nodes import read_nodes
+from hdphmt_plugins.formats._table_reader import read_table
 
 # A state counts if it holds more than this share of the nodes.
 MIN_SHARE = 0.01
