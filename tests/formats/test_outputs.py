@@ -2,10 +2,10 @@
 
 import base64
 import io
+import multiprocessing
 import os
 import shutil
 import signal
-import subprocess
 import sys
 import time
 from pathlib import Path
@@ -120,33 +120,35 @@ def test_a_store_that_was_moved_aside_when_the_run_was_killed_comes_back(folder,
 @pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGKILL])
 def test_a_run_that_is_stopped_at_random_and_repeated_ends_as_an_unbroken_one(output, stop):
     Path("start/frames").mkdir(parents=True)
-    for number in range(3):
+    for number in range(2):
         pixels = with_noise(scene(32, 40), seed=number).clip(0, 255).astype(np.uint8)
         for suffix in ("tif", "ome.tif", "png", "npy", "h5", "nii.gz", "zarr"):
             write_image(f"start/frames/{suffix[:2]}{number}.{suffix}", pixels)
-    words = f"-m hdphmt denoise frames -o {output} --std std --sigma 10 --preset fast --jobs 2"
+    line = f"frames -o {output} --std std --sigma 10 --jobs 2"
+    run("start/frames -o warm --sigma 10")  # so that the forks spend their time on the files
 
     def start(name):
         if not Path(name).exists():
             shutil.copytree("start", name)
-        process = subprocess.Popen(
-            [sys.executable, *words.split()], cwd=name, stderr=subprocess.DEVNULL
-        )
-        while process.poll() is None and not Path(name, "std").exists():
-            time.sleep(0.005)
-        return process, time.monotonic()
+        fork = multiprocessing.get_context("fork")
+        (process := fork.Process(target=lambda: (os.chdir(name), run(line)))).start()
+        return process
 
-    process, began = start("unbroken")
-    assert process.wait() == 0
+    def status(process):
+        process.join()
+        return process.exitcode
+
+    began = time.monotonic()
+    assert status(start("unbroken")) == 0
     span, stopped = time.monotonic() - began, 0
-    for attempt, share in enumerate(np.random.default_rng(stop).random(15)):
-        process, _ = start(f"run{attempt}")
+    for attempt, share in enumerate(np.random.default_rng(stop).random(30)):
+        process = start(f"run{attempt}")
         time.sleep(share * span)
-        process.send_signal(stop)
-        stopped += process.wait() != 0
-        assert start(f"run{attempt}")[0].wait() == 0
+        os.kill(process.pid, stop)
+        stopped += status(process) != 0
+        assert status(start(f"run{attempt}")) == 0
         assert contents(f"run{attempt}") == contents("unbroken")
-    assert stopped > 7
+    assert stopped > 10
 
 
 @pytest.mark.parametrize(
