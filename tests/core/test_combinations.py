@@ -38,7 +38,7 @@ def must_denoise(preset, parts):
 
 
 def must_learn(parts):
-    """Words go with `multinomial` and vectors with VECTORS, under any topology, sampler and head."""
+    """Words go with `multinomial`, vectors with VECTORS; under any topology, sampler and head."""
     if "emission" not in parts:
         return True
     return parts["emission"] in ({"multinomial"} if parts["features"] in WORDS else VECTORS)
