@@ -23,8 +23,8 @@ nav:
   - index.md
   - First lessons: [{ Pictures: first-pictures.md }, { Sequences: first-sequences.md }, { Research: tutorial.md }]
   - gallery.md
-  - Pictures: [denoising.md, noise.md, stacks.md, deblurring.md, files.md, denoiser.md, categorization.md]
+  - Pictures: [denoising.md, noise.md, stacks.md, signals.md, deblurring.md, files.md, denoiser.md, categorization.md]
   - Sequences: [segmentation.md]
-  - Research: [model.md, image-model.md, plugins.md, experiments.md, papers.md, architecture.md]
+  - Research: [model.md, image-model.md, plugins.md, own-parts.md, experiments.md, papers.md, architecture.md]
   - results.md
   - Reference: [api.md, commands.md, core-api.md]
