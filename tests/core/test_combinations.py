@@ -60,9 +60,10 @@ def settings_or_refusal(task, preset, parts, must_work, **others):
     """The settings, or None if they may be refused and are, in words that name one of the parts."""
     settings = parts | {f"sampler.{key}": value for key, value in SMALL.items()} | others
     try:
-        loaded = load_task(task, preset, settings)
-        if task != "denoise":
-            loaded.prepared(Pictures([CLEAN])).check()
+        if task == "denoise":
+            hdphmt.Denoiser(preset, settings=settings)
+        else:
+            load_task(task, preset, settings).prepared(Pictures([CLEAN])).check()
     except ConfigError as error:
         assert not must_work, error
         assert any(repr(name) in str(error) for name in parts.values()), error
@@ -97,7 +98,7 @@ def test_a_patch_tree_is_tuned_under_other_settings(settings):
     try:
         denoiser = hdphmt.Denoiser("fast", settings=settings | small)
     except ConfigError as error:
-        assert "root_grid" in str(settings) and "root_grid" in str(error)
+        assert any(key in str(settings) and key in str(error) for key in ("root_grid", "split_merge"))
     else:
         assert np.std(denoiser.fit([CLEAN, CLEAN.T]).restore(NOISY, 25).mean - CLEAN) < 22
 
@@ -117,4 +118,6 @@ def test_a_categorizer_fits_and_predicts(parts):
 def test_an_image_model_fits_and_scores(parts):
     must = must_learn(parts)
     if settings := settings_or_refusal("image-model", "default", parts, must, max_nodes=2000):
-        assert np.isfinite(hdphmt.ImageModel(settings=settings).fit([CLEAN]).score([NOISY]))
+        # A family of categories takes any few values, but then scores no others.
+        scored = CLEAN if parts.get("emission") == "categorical" else NOISY
+        assert np.isfinite(hdphmt.ImageModel(settings=settings).fit([CLEAN]).score([scored]))

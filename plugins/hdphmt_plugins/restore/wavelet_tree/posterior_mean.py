@@ -41,6 +41,8 @@ from hdphmt_plugins.restore.wavelet_tree.through_noise import ThroughNoise, samp
 COARSE_STEPS = {1: [0.6180340], 2: [0.7548777, 0.5698403], 3: [0.8191725, 0.6710436, 0.5497005]}
 # A thinner volume is denoised plane by plane, since its mirrored margin would repeat its noise.
 MIN_DEPTH = 8
+# An emission is tried on this many nodes: more than one for categories would take.
+TRIAL_NODES = 1024
 # The evidence is that of draws, and is uncertain by about this many nats.
 EVIDENCE_TEMPERATURE = 5.0
 # A candidate with less than this share of the best one's weight is not worth its time.
@@ -133,7 +135,7 @@ class PosteriorMean(Stage):
         for ndim in ndims:
             width = features.noise_covariance(np.ones((1,) * ndim)).shape[-1]
             try:
-                model.emission.bind(np.random.default_rng(0).standard_normal((4 * width, width)))
+                model.emission.bind(np.random.default_rng(0).standard_normal((TRIAL_NODES, width)))
             except InputError as error:
                 refusals[ndim] = f"the emission {model.emission.name!r}: {error}"
         if len(refusals) == len(ndims):
