@@ -135,6 +135,15 @@ def test_a_truncation_that_binds_is_raised_unless_the_user_set_it():
     assert (fixed.n_states_, len(fixed.draws_), fixed.draw_.transitions.n_states) == (2, 2, 2)
 
 
+def test_a_chain_starts_from_one_state_or_from_many():
+    quick = {"sampler.max_states": 12, "sampler.sweeps": 1, "sampler.split_merge": 1}
+    one, many = (
+        hdphmt.ImageModel(settings=quick | {"start": start}).fit([BRICK[:48, :48]]).n_states_
+        for start in ("one", "many")
+    )
+    assert one <= 2 and many >= 8
+
+
 @pytest.mark.parametrize(
     "shapes", [((3, 5), (6, 10)), ((5,), (10,), (20,)), ((2, 2, 3), (4, 4, 6))]
 )

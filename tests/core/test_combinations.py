@@ -76,7 +76,11 @@ def settings_or_refusal(task, preset, parts, must_work, **others):
     "parts", swaps("emission") + swaps("features") + swaps("topology", "sampler")
 )
 def test_a_denoiser_trains_and_denoises(preset, parts):
-    must, others = must_denoise(preset, parts), {"stages.0.shifts": 2}
+    # Other features change `fast` to another preset, unless its stages are set too.
+    must, others = (
+        must_denoise(preset, parts),
+        {} if "features" in parts else {"stages.0.shifts": 2},
+    )
     if settings := settings_or_refusal("denoise", preset, parts, must, **others):
         denoiser = hdphmt.Denoiser(preset, settings=settings).fit([CLEAN, CLEAN.T])
         assert np.std(denoiser.restore(NOISY, 25).mean - CLEAN) < 22
@@ -98,7 +102,9 @@ def test_a_patch_tree_is_tuned_under_other_settings(settings):
     try:
         denoiser = hdphmt.Denoiser("fast", settings=settings | small)
     except ConfigError as error:
-        assert any(key in str(settings) and key in str(error) for key in ("root_grid", "split_merge"))
+        assert any(
+            key in str(settings) and key in str(error) for key in ("root_grid", "split_merge")
+        )
     else:
         assert np.std(denoiser.fit([CLEAN, CLEAN.T]).restore(NOISY, 25).mean - CLEAN) < 22
 

@@ -65,8 +65,8 @@ class LikelihoodHead(Head):
     confusion: Array | None = fitted(stored_as="confusion")  # of the held-out pictures
 
     def ignored_settings(self, use: str) -> dict[str, str]:
-        reason = "each category's chain starts afresh. Set head.max_nodes."
-        return {"/max_nodes": reason} if self.independent else {}
+        reason = "each category's chain starts afresh, on head.max_nodes nodes."
+        return dict.fromkeys(["/max_nodes", "/start"], reason) if self.independent else {}
 
     def fit(
         self, trees: Sequence[TreeModel], scenes: Sequence[Scene], categories: Array, rng: Rng

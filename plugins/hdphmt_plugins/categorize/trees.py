@@ -5,7 +5,7 @@ A picture here is (*sides, C), with one channel or three. A signal has one side,
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from statistics import mode
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Generic, Literal, Self, TypeVar
 
 import attrs
 import numpy as np
@@ -100,7 +100,8 @@ class PictureTask(Task):
 
     With `standardise`, each picture is first scaled to one contrast. A truncation that binds is
     doubled up to `most_states`, and then reported; without that, the states are a vocabulary of a
-    chosen size. Chains that disagree are run for up to `most_sweeps`.
+    chosen size. Chains that disagree are run for up to `most_sweeps`. They `start` from one
+    state, from as many as there may be, or as their sampler chooses.
 
     The steps are `prepared`, `fit_features` and `fit_trees`. An experiment caches between them.
     """
@@ -113,6 +114,7 @@ class PictureTask(Task):
     standardise: bool = True
     most_states: int | None = attrs.field(default=None, validator=within(1))
     most_sweeps: int = attrs.field(default=0, validator=within(0))
+    start: Literal["auto", "one", "many"] = "auto"
     ndim: int = fitted(2, stored_as="axes")
     trees: tuple[TreeModel, ...] = fitted((), stored_as="trees")
 
@@ -225,7 +227,12 @@ class PictureTask(Task):
         emission = tree.emission.bind(data.some_values(rng) if vocabulary is None else vocabulary)
         problem = Problem(data, emission)
         bounds = {"most_states": self.most_states or 0, "most_sweeps": self.most_sweeps}
-        fit = run_chains(tree.sampler, problem, rng, word_start(tree, problem, rng), **bounds)
+        start = word_start(tree, problem, rng)
+        if self.start != "auto":
+            start = start or tree.sampler.first_draw(problem, rng)
+            if self.start == "one":
+                start = start.take(np.r_[0, np.full(tree.sampler.max_states - 1, -1)])
+        fit = run_chains(tree.sampler, problem, rng, start, **bounds)
         return attrs.evolve(tree, emission=emission, fit=fit)
 
 
