@@ -118,7 +118,7 @@ def _at_size(
     resized = attrs.evolve(
         block,
         pixels=gain * inverse_dct(coefficients, sides),
-        autocovariance=gain**2 * lags * (1.25 if lags.shape[2:] != (1, 1) else 1),
+        autocovariance=gain**2 * lags,
         holes=None,
     )
     return np.asarray(inner(resized).mean / gain)

@@ -18,6 +18,7 @@ from hdphmt_plugins.restore.neighbours import spectra
 from hdphmt_plugins.restore.neighbours.alignment import drift
 from hdphmt_plugins.restore.neighbours.pilot import pilot
 from hdphmt_plugins.restore.neighbours.series import Series
+from hdphmt_plugins.restore.patch_tree.tuning import GRAIN_VARIANCE
 
 FITTED = Path(__file__).with_name("fitted.json")
 _WIDTH = 2.0
@@ -146,7 +147,8 @@ def blended(plane: Estimates, power: Array, rounds: int) -> tuple[Array, Array]:
     weights = np.tensordot(step_weights, np.stack(np.broadcast_arrays(*factors)), 1)
     mean = plane.last + np.einsum("kcyx,kcyx->cyx", weights, np.stack(steps))
     log_variance = np.tensordot(variance_weights, np.stack(np.broadcast_arrays(*log_terms)), 1)
-    return mean, np.exp(np.minimum(log_variance, 0)) + plane.shared_variance
+    grain = GRAIN_VARIANCE / (plane.sigma**2 + 4 * GRAIN_VARIANCE)
+    return mean, np.exp(np.minimum(log_variance, 0)) + plane.shared_variance + grain
 
 
 @cache

@@ -87,7 +87,8 @@ class AutomaticNoise(RecordedNoise):
 
     def _stepped(self, statistics: BlockStatistics) -> NoiseModel | None:
         sample, plain = statistics.sample, attrs.evolve(self, steps=False)
-        if evidence.is_drawn(sample.crops, is_small=False):
+        # JPEG's grid looks like stripes, and a camera has removed its own.
+        if evidence.is_drawn(sample.crops, False) or laws.colour_kind(statistics) == "photograph":
             return None
         if is_mosaic(sample.crops):
             # A mosaic is raw, so its noise is a sensor's, whatever its planes' texture suggests.

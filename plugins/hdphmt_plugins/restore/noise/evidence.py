@@ -50,7 +50,9 @@ class Texture:
     @property
     def has_scene(self) -> bool:
         """Whether there is coarse structure, and what lies over it could be noise."""
-        return self.contrast > _MIN_SCENE and abs(self.skewness) < _MAX_SKEWNESS
+        # A strong scene leaves some of its edges, and their skewness, in the flatter cells too.
+        limit = _MAX_SKEWNESS * (2 if self.contrast > 1 else 1)
+        return self.contrast > _MIN_SCENE and abs(self.skewness) < limit
 
     @property
     def features(self) -> Array:

@@ -1,6 +1,7 @@
 """How the noise's variance depends on position and on the plane, as Gaussian processes."""
 
 import math
+from collections.abc import Callable
 
 import attrs
 import numpy as np
@@ -36,12 +37,12 @@ class Field:
     spread: float = 0.0  # the standard deviation of the log variance, where there is data
 
 
-def fit_field(floors: list[Floors], places: Array, limit: float) -> Field:
-    """`places` (blocks, 2) are the rows and columns of the blocks, from 0 to 1."""
+def fit_field(read: Callable[[Array, Array], Levels], places: Array) -> Field:
+    """`read` measures groups of blocks, whose `places` (blocks, 2) run from 0 to 1."""
     cells = _cells(places)
     if cells.max() + 1 < _MIN_CELLS:
         return Field(np.ones((_GRID, _GRID)))
-    levels = pooled_levels(floors, cells, places, limit)
+    levels = read(cells, places)
     fits = []
     for length, size in _PRIORS:
         covariance = size**2 * squared_exponential(levels.places, levels.places, length)

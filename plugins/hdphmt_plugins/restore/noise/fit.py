@@ -1,7 +1,7 @@
 """From a picture's block statistics to a noise record."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Self
 
 import attrs
@@ -11,8 +11,15 @@ from hdphmt_core import Array, NoiseSample
 from hdphmt_plugins.restore.components import channel_variances
 from hdphmt_plugins.restore.noise.blocks import Floors
 from hdphmt_plugins.restore.noise.field import Field, fit_field
-from hdphmt_plugins.restore.noise.laws import LAWS, constant, costs, luma_curve, simplest_law
-from hdphmt_plugins.restore.noise.levels import MIN_SPREAD
+from hdphmt_plugins.restore.noise.laws import (
+    LAWS,
+    constant,
+    costs,
+    luma_curve,
+    rician_levels,
+    simplest_law,
+)
+from hdphmt_plugins.restore.noise.levels import MIN_SPREAD, pooled_levels
 from hdphmt_plugins.restore.noise.record import OPPONENT, NoiseRecord, white
 from hdphmt_plugins.restore.noise.regression import penalty, regression
 from hdphmt_plugins.restore.noise.spectrum import GREY_KINDS, MIN_CORRELATION, Spectrum
@@ -23,9 +30,7 @@ from hdphmt_plugins.restore.noise.statistics import BlockStatistics
 _MAX_CORRELATION = 0.78
 # Real correlated noise is harder to remove than Gaussian noise of its spectrum, and is not even
 # where that is faint. So the stages assume this much more of it, and this much white noise too.
-_MARGIN, _MIN_WHITE_FLOOR = 1.2, 0.1
-# A photograph's margin where its scene surely has flat areas, and where it surely has none.
-_CAMERA_MARGINS = (1.2, 1.2)
+_MARGIN, _MIN_WHITE_FLOOR = 1.3, 0.1
 # Channels whose estimated variances agree this closely share one, which is more precise.
 _SAME_VARIANCE = 1.25
 
@@ -115,12 +120,15 @@ def field_under(
     statistics: BlockStatistics, law: str = "constant", fitted_on: BlockStatistics | None = None
 ) -> Field:
     """What position adds to a law of brightness."""
+    places = statistics.places(statistics.centres())
+    if law == "rician":
+        return fit_field(partial(rician_levels, statistics), places)
     floors = statistics.floors
     if law != "constant":
         variances = statistics.relative_variances(LAWS[law](fitted_on or statistics), 0)
         blocks = statistics.blocks.divided(variances)
         floors = [Floors(blocks, channel) for channel in range(statistics.channels)]
-    return fit_field(floors, statistics.places(statistics.centres()), statistics.white_limit)
+    return fit_field(partial(pooled_levels, floors, limit=statistics.white_limit), places)
 
 
 def white_record(statistics: BlockStatistics, curves: Sequence[Stabiliser]) -> NoiseRecord:
@@ -149,9 +157,8 @@ def photograph_record(statistics: BlockStatistics, follows_luma: bool = True) ->
         of_luma = np.einsum("a,b,abyx->yx", OPPONENT[0], OPPONENT[0], covariance)[None, None]
         plain = [attrs.evolve(one, limits=curve.limits) for one in plain]
         curve = curve.resized(channel_variances(of_luma)[0])
-    margin = float(np.interp(spectrum.texture, (0, 1), _CAMERA_MARGINS))
     record = NoiseRecord.of(plain, covariance)
-    return attrs.evolve(record, luma=curve, margin=margin, white_floor=margin * floor)
+    return attrs.evolve(record, luma=curve, margin=_MARGIN, white_floor=_MARGIN * floor)
 
 
 def with_factors(

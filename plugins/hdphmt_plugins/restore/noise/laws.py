@@ -8,7 +8,7 @@ import attrs
 import numpy as np
 
 from hdphmt_core import Array
-from hdphmt_plugins.restore.noise.blocks import DCT, SIDE
+from hdphmt_plugins.restore.noise.blocks import DCT, RADIUS, SIDE
 from hdphmt_plugins.restore.noise.levels import MIN_GROUP, Levels, brightness_groups
 from hdphmt_plugins.restore.noise.regression import penalty
 from hdphmt_plugins.restore.noise.stabiliser import Stabiliser, rician_moments
@@ -142,6 +142,7 @@ def _with_mean_sigma(
 # Without signal, magnitudes are Rayleigh: this is their squared mean over their variance.
 _RAYLEIGH_RATIO = math.pi / (4 - math.pi)
 _MAX_RATIO_ERROR = 0.15  # of its log; correlation alone hides some variance from a block
+_FINE_RADIUS = 6  # past which a block's coefficients hold little but noise
 _MIN_RISE = 1.6  # of the variance, from the background to bright parts; in theory 2.33
 _COUNT_STEP = 0.3  # of sigma; Poisson counts with that ratio are 0.34 apart
 
@@ -166,6 +167,27 @@ def rician_law(statistics: BlockStatistics) -> list[Stabiliser]:
         rician(background_sigma(statistics, channel) or _fitted_sigma(levels))
         for channel, levels in enumerate(statistics.levels)
     ]
+
+
+def rician_levels(statistics: BlockStatistics, groups: Array, places: Array) -> Levels:
+    """Sigma squared in each group of blocks, where sigma varies between them.
+
+    A block's ratio of mean to deviation says how much of that it shows (Koay and Basser 2006).
+    """
+    blocks, (means, variances) = statistics.blocks, _moments()
+    fine = (blocks.coefficients[..., RADIUS >= _FINE_RADIUS] ** 2).mean(axis=(0, 2)) + 1e-300
+    brightness = blocks.means.mean(axis=0)
+    ratios = brightness / np.sqrt(fine)
+    around = np.where(blocks.neighbours < 0, ratios, ratios[blocks.neighbours])
+    is_empty = np.median(around, axis=0) < (1 + _MAX_RATIO_ERROR) * _RAYLEIGH_RATIO**0.5
+    shown = np.interp(ratios, means / np.sqrt(variances), variances)
+    squares = np.where(is_empty, (brightness / means[0]) ** 2, fine / shown)
+    members = [groups == group for group in range(groups.max() + 1)]
+    return Levels(
+        np.array([places[one].mean(axis=0) for one in members]),
+        np.array([np.median(squares[one]) for one in members]),
+        np.full(len(members), _MAX_RATIO_ERROR),
+    )
 
 
 def has_rayleigh_background(statistics: BlockStatistics) -> bool:
@@ -223,4 +245,4 @@ def _moments() -> tuple[Array, Array]:
     return rician_moments(np.array([0, 1, 1.5, 2, 3, 5, 10]))
 
 
-LAWS: dict[str, Law] = {"constant": constant, "line": linear, "curve": curved, "rician": rician_law}
+LAWS: dict[str, Law] = {"constant": constant, "line": linear, "curve": curved}

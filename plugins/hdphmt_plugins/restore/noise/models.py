@@ -28,7 +28,6 @@ from hdphmt_plugins.restore.noise.statistics import BlockStatistics
 PerChannel: TypeAlias = Any  # None, one number, or a tuple with a number for each channel
 
 _MAX_NEGATIVE = 0.05  # the share of magnitudes; resampling leaves a few
-_MAGNITUDE_ROUNDS = 3
 
 
 def noise_model(value: Any) -> NoiseModel:
@@ -483,9 +482,7 @@ class VaryingNoise(RecordedNoise):
         law = self.base.law if isinstance(self.base, RecordedNoise) else None
         is_open = field is None and planes is None and statistics.is_large_enough
         if law == "rician":  # the factors scale the values themselves
-            for _ in range(_MAGNITUDE_ROUNDS * is_open):
-                more = fit.field_under(statistics.over(field, planes), law).factors
-                field = more if field is None else field * more
+            field = fit.field_under(statistics, law).factors if is_open else field
             levelled = statistics.over(field, planes)
         else:
             if is_open:

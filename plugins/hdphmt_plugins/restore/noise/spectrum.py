@@ -19,6 +19,8 @@ from hdphmt_plugins.restore.noise.regression import regression
 
 GREY_KINDS = ("none", "white", "correlated")
 COLOUR_KINDS = ("none", "separate", "photograph")
+_TEXTURE_SCORES = (0.2, 0.6)  # from a scene that has flat areas to one that may have none
+_MIN_LUMA_SHARE = 0.3  # JPEG may have removed all of the colours' noise
 _MIN_SHARED = 0.2  # correlation between channels; texture alone can give less
 
 # In a sharp picture, the second highest ring has at least this share of the second lowest's energy.
@@ -51,7 +53,8 @@ class Spectrum:
         if self._unmixing is not None:
             unmixing = self._unmixing
             parts = Spectrum([blocks.mixed(unmixing) for blocks in self._pyramid]).channels
-        return _assembled(parts, regression("correlated")(_features(parts)), unmixing, self.varies)
+        shapes = _autocovariances(parts, regression("correlated")(_features(parts)))
+        return _assembled(parts, shapes, unmixing, self.varies)
 
     @cached_property
     def _unmixing(self) -> Array | None:
@@ -87,25 +90,32 @@ class PhotographSpectrum:
         scores = regression("colour-kind")(self.features[None])[0]
         return dict(zip(COLOUR_KINDS, scores.tolist(), strict=True))
 
-    @property
-    def texture(self) -> float:
-        """About the probability that the scene has texture everywhere, and no flat area."""
-        return float(regression("textured")(self.features[None])[0, 0].clip(0, 1))
-
     def correlated(self) -> tuple[Array, Array]:
-        """As `Spectrum.correlated`."""
+        """As `Spectrum.correlated`.
+
+        Where a scene has no flat area its texture adds to the luma's floor, but hardly to the
+        colours'. The luma is then taken to have no more noise than they have.
+        """
         shares = regression("luma")(self.features[None]), regression("chroma")(self.colour_features)
-        return _assembled(self.channels, np.concatenate(shares), OPPONENT, np.ones(3, bool))
+        shapes = _autocovariances(self.channels, np.concatenate(shares))
+        luma, *colours = shapes[:, REACH, REACH]
+        texture = regression("textured")(self.features[None])[0, 0]
+        bounded = np.clip(np.mean(colours) / luma, _MIN_LUMA_SHARE, 1)
+        shapes[0] *= np.interp(texture, _TEXTURE_SCORES, (1, bounded))
+        return _assembled(self.channels, shapes, OPPONENT, np.ones(3, bool))
 
 
 def _features(parts: Sequence[Description]) -> Array:
     return np.stack([part.features for part in parts])
 
 
+def _autocovariances(parts: Sequence[Description], log_shares: Array) -> Array:
+    return np.stack(list(map(_autocovariance, parts, np.exp(log_shares))))
+
+
 def _assembled(
-    parts: Sequence[Description], log_shares: Array, unmixing: Array, varies: Array
+    parts: Sequence[Description], shapes: Array, unmixing: Array, varies: Array
 ) -> tuple[Array, Array]:
-    shapes = np.stack(list(map(_autocovariance, parts, np.exp(log_shares))))
     shapes[~varies] = 0
     floors = np.clip(list(map(_white_floor, parts)), 0, _MAX_WHITE_FLOOR * shapes.sum(axis=(1, 2)))
     mixing = np.linalg.inv(unmixing)

@@ -10,7 +10,9 @@ import numpy as np
 from hdphmt_core import Array, storable
 
 UNCLIPPED = (-math.inf, math.inf)
-_ANSCOMBE_SHIFT = 3 / 8  # photons
+# In photons. Anscombe's 3/8 leaves the darkest parts with too little variance, and so too smooth.
+_ANSCOMBE_SHIFT = 0.2
+_CHORD_SHARE = 0.9  # with which the error bars of magnitudes hold their 90%
 _TABLE_SIZE = 400
 _BIAS_WINDOW = 25  # pixels, applied twice
 _DIM_PHOTONS = 6.0  # brighter pixels count less and less in it
@@ -99,7 +101,7 @@ class Stabiliser:
         if self.is_rician:  # the slope is infinite at zero, so take that of a chord
             step = 2 * np.sqrt(variance) + 1e-6 * self.sigma
             low, high = (np.maximum(self.inverse(mean + side)[0], 0) for side in (-step, step))
-            slopes = np.maximum(high - low, step) / (2 * step)
+            slopes = _CHORD_SHARE * np.maximum(high - low, step) / (2 * step)
         return np.clip(values, *self.limits), variance * slopes**2
 
     def inverse(self, mean: Array) -> tuple[Array, Array]:

@@ -13,6 +13,8 @@ from hdphmt_plugins.restore.noise.stripes import row_offsets, stripe_sigma
 
 _CELLS = 4  # a side, over which colour is taken as constant
 _MIN_PATTERN = 0.5  # its power over the noise's; a fainter one does less harm than halving would
+# A mosaic's planes are aliased, so their result errs by this much more than a picture's.
+_MOSAIC_VARIANCE = 1.6
 _MAX_ROWS = 64  # of blocks, that are looked at
 
 
@@ -109,7 +111,7 @@ class MosaicNoise(OneStep):
 
     def undo(self, mean: Array, variance: Array, noisy: Array) -> tuple[Array, Array]:
         mean, variance = self.base.undo(mean, variance, _split(noisy))
-        return _joined(mean, noisy.shape), _joined(variance, noisy.shape)
+        return _joined(mean, noisy.shape), _MOSAIC_VARIANCE * _joined(variance, noisy.shape)
 
     def summary(self) -> str:
         return f"a 2x2 mosaic with {self.base.summary()}"
@@ -217,7 +219,7 @@ class StripedNoise(OneStep):
     def undo(self, mean: Array, variance: Array, noisy: Array) -> tuple[Array, Array]:
         cleared, left = self._without_stripes(noisy)
         mean, variance = self.base.undo(mean, variance, cleared)
-        return mean, variance + left
+        return mean, variance + left / 2  # the stages remove half of what is left
 
     def summary(self) -> str:
         sizes = {"row": self.row_sigma, "column": self.column_sigma}

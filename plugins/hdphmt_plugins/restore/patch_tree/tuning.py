@@ -143,7 +143,7 @@ SIGMA_LIMITS = (4.0, 110.0)
 SHARE_LIMITS = (0.005, 1.5)
 # The map is fitted to grey pictures under white noise. Components that share their states err less,
 # and so do estimates under correlated noise, by this times the correlation between neighbours.
-COLOUR_SHARE, CORRELATED_FALL = 0.75, 0.5
+COLOUR_SHARE, CORRELATED_FALL = 0.87, 0.5
 _ITERATIONS = 30
 
 
