@@ -71,23 +71,35 @@ class HalfSize(Pass):
     name: ClassVar[str] = "half-size"
 
     def run(self, model: TreeModel, block: NoisyBlock, inner: Inner, rng: Rng) -> Estimate:
-        found = inner(block)
-        if _is_plain(block) or not _can_resize(block) or not found.variance.any():
-            return found
-        sides, own = block.pixels.shape[-2:], dct(found.mean.astype(np.float32))
-        own[..., : round(sides[0] / 2), : round(sides[1] / 2)] = 0
-        fine, variance = (
-            v.mean(axis=2, keepdims=True) for v in (inverse_dct(own) ** 2, found.variance)
-        )
-        # A few sharp things, such as hot pixels or a scale bar, do not make the picture sharp.
-        sharpness = np.minimum(fine, 10 * variance.mean()).mean() / variance.mean()
+        if _is_plain(block) or not _can_resize(block):
+            return inner(block)
+        # Correlated noise mostly comes with a soft picture, whose full size needs only a draft.
+        is_draft = block.autocovariance[0, 0].size > 1
+        found = inner(block, draft=is_draft)
+        fine, variance, sharpness = _sharpness(found)
+        if is_draft and sharpness > _SOFT:
+            found = inner(block)
+            fine, variance, sharpness = _sharpness(found)
         if sharpness >= _SHARP:
             return found
+        sides = block.pixels.shape[-2:]
         half = inverse_dct(dct(_at_size(block, dct(block.pixels), 0.5, inner, rng)), sides)
         fine, variance = (blur(one, _LOCAL_WIDTH) for one in (fine, variance))
         share = _MAX_SHARE * min(1.0, (_SHARP - sharpness) / (_SHARP - _SOFT))
         local = fine / (_LOCALLY_SHARP * np.maximum(variance, 1e-9 * variance.max()))
         return Estimate(found.mean + share / (1 + local**2) * (half - found.mean), found.variance)
+
+
+def _sharpness(found: Estimate) -> tuple[Array, Array, float]:
+    """The estimate's power above half the highest frequency, its variance, and their ratio."""
+    own = dct(found.mean.astype(np.float32))
+    own[..., : round(own.shape[-2] / 2), : round(own.shape[-1] / 2)] = 0
+    fine, variance = (
+        v.mean(axis=2, keepdims=True) for v in (inverse_dct(own) ** 2, found.variance)
+    )
+    # A few sharp things, such as hot pixels or a scale bar, do not make the picture sharp.
+    typical = float(variance.mean())
+    return fine, variance, np.minimum(fine, 10 * typical).mean() / typical if typical else np.inf
 
 
 def _is_plain(block: NoisyBlock) -> bool:
