@@ -5,6 +5,7 @@ import math
 import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping
+from functools import cache
 from numbers import Real
 from pathlib import Path
 from typing import Any, Self
@@ -182,7 +183,11 @@ class Denoiser:
     ) -> None:
         self.channel_axis, self.random_state = channel_axis, random_state
         self.n_jobs, self.backend = n_jobs, backend
-        self._task: Denoise = load_task("denoise", _suited(preset, settings), settings)
+        preset = _suited(preset, settings)
+        if not settings and isinstance(preset, str) and preset in _LEARNED_PRESETS:
+            self._task = _shipped(preset)
+        else:
+            self._task = load_task("denoise", preset, settings)
 
     def fit(self, clean_images: Iterable[ArrayLike]) -> Self:
         """Learn the prior from clean pictures. Each channel and plane counts as a grey picture.
@@ -330,8 +335,7 @@ class Denoiser:
         task = self._task
         if min(stack.plane_shape[1:]) > 1 or 1 in task.features.ndims():
             return task
-        signal: Denoise = load_task("denoise", "signal")
-        return attrs.evolve(signal, tile=task.tile)
+        return attrs.evolve(_shipped("signal"), tile=task.tile)
 
     def _noise_model(self, sigma: Any, noise: Noise) -> NoiseModel:
         model = self._task.noise if noise == "auto" else noise_from(noise)
@@ -384,12 +388,19 @@ class Denoiser:
         )
 
 
+@cache
+def _shipped(preset: str) -> Denoise:
+    """Reading a preset takes a tenth as long as denoising a small picture."""
+    task: Denoise = load_task("denoise", preset)
+    return task
+
+
 def _suited(preset: Preset, settings: Mapping[str, Any] | None) -> Preset:
     """A shipped prior knows only its own features. Other transforms learn from the noisy data."""
     given = override({}, as_settings(settings))
     table = given.get("features", {})
     name = table.get("name") if isinstance(table, Mapping) else table
-    if not name or preset not in _LEARNED_PRESETS or given.keys() & {"stages", "prior"}:
+    if not name or str(preset) not in _LEARNED_PRESETS or given.keys() & {"stages", "prior"}:
         return preset
     features = resolve(FeatureTransform, name)
     if (

@@ -12,7 +12,7 @@ from hdphmt_core import Array, Estimate, NoisyBlock
 
 _CELL = 16
 _MIN_CELLS = 12
-_MAX_CELLS = 20_000
+_ENOUGH_CELLS, _MAX_STEP = 250, 13
 # Past this share of equal neighbours, a cell is clipped, drawn, or has too few photons to judge.
 _MAX_TIES = 0.35
 # Limits that right models stay within.
@@ -40,7 +40,7 @@ class ResidualCheck:
 
     def __init__(self, expected_values: int = 0) -> None:
         self._cells: list[Array] = []
-        self._step = 1 + expected_values // (_CELL**2 * _MAX_CELLS)
+        self._step = min(expected_values // (_CELL**2 * _ENOUGH_CELLS) | 1, _MAX_STEP)
         self.is_correlated = False  # whether the noise was assumed to be
 
     def add(self, block: NoisyBlock, found: Estimate) -> None:

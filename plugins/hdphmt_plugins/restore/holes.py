@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hdphmt_core import Array, parallel_map
+from hdphmt_core import Array
 
 # A mask is connected, of one value, at least 3 pixels thick and this large.
 MIN_MASK = 256
@@ -77,8 +77,8 @@ _LONE_RANGES = 2.0
 # exactly needs only the smaller gap.
 _FAR_SPANS, _MARK_SPANS = 1000.0, 2.0
 _SAMPLE_VALUES = 2**14
-# A defect stands out by this many deviations of the noise, and this many ranges of its neighbours.
-DEFECT_SIGMAS, _DEFECT_RANGES = 3.5, 1.0
+# A defect stands out by this many deviations of the noise, and by its neighbours' range.
+DEFECT_SIGMAS = 3.5
 
 
 def outliers_in(pixels: Array) -> Array:
@@ -88,8 +88,7 @@ def outliers_in(pixels: Array) -> Array:
         if min(plane.shape) >= 3:
             marks |= _far(plane)
             plane = np.where(marks, np.nan, plane) if marks.any() else plane
-            for lone in parallel_map(lambda one: _lone(one, None, _LONE_RANGES), (plane, -plane)):
-                marks |= lone
+            marks |= _lone(plane, None) | _lone(-plane, None)
     return found
 
 
@@ -99,26 +98,35 @@ def defects_in(stabilised: Array, least: Array) -> Array:
     for plane, marks, excess in zip(stabilised, found, least, strict=True):
         if min(plane.shape) >= 3 and excess > 0:
             for signed in (plane, -plane):
-                marks |= _lone(signed, excess, _DEFECT_RANGES)
+                marks |= _lone(signed, excess)
     return found
 
 
-def _lone(plane: Array, min_excess: float | None, ranges: float) -> Array:
-    """Pixels far above all their neighbours but one, since two may touch."""
-    padded = np.pad(plane, 1, mode="reflect")
-    across = np.fmax(padded[:, :-2], padded[:, 2:])
-    beside, upright = across[1:-1], np.fmax(padded[:-2, 1:-1], padded[2:, 1:-1])
+def _lone(plane: Array, min_excess: float | None) -> Array:
+    """Pixels far above all their neighbours but one, since two may touch.
+
+    With no `min_excess`, far is judged by the plane's own local peaks.
+    """
+    found, ranges = np.zeros(plane.shape, bool), _LONE_RANGES if min_excess is None else 1.0
     if min_excess is None:
-        rows = slice(None, None, 1 + plane.size // (4 * _SAMPLE_VALUES))
-        corners = np.fmax(across[:-2][rows], across[2:][rows])
-        peaks = plane[rows] - np.fmax(np.fmax(beside[rows], upright[rows]), corners)
-        peaks = peaks[peaks > 0]
-        if not len(peaks):
-            return np.zeros(plane.shape, bool)
+        step = 1 + plane.size // (4 * _SAMPLE_VALUES)
+        above, own, below = (plane[at : len(plane) - 2 + at : step] for at in range(3))
+        upright = np.fmax(above, below)
+        beside = np.fmax(upright, own)
+        peaks = own[:, 1:-1] - np.fmax(np.fmax(beside[:, :-2], beside[:, 2:]), upright[:, 1:-1])
+        if not len(peaks := peaks[peaks > 0]):
+            return found
         min_excess = _LONE_QUARTILES * float(np.quantile(peaks, 0.75))
-    found: Array = plane - np.fmin(beside, upright) > min_excess
+    # It is far above one of those beside it, and few other pixels are.
+    steps = plane[:, 1:] - plane[:, :-1]
+    found[:, 1:] = steps > min_excess
+    found[:, :-1] |= steps < -min_excess
     down, along = places_of(found)
-    around = padded[down[:, None] + _NEIGHBOURS[0], along[:, None] + _NEIGHBOURS[1]]
+    rows, columns = (
+        side - 1 - np.abs(side - 1 - np.abs(at[:, None] + offsets - 1))
+        for at, offsets, side in zip((down, along), _NEIGHBOURS, plane.shape, strict=True)
+    )
+    around = plane[rows, columns]
     around = np.sort(around, axis=1)  # holes come last
     known = np.count_nonzero(~np.isnan(around), axis=1)
     second = around[np.arange(len(known)), np.maximum(known - 2, 0)]

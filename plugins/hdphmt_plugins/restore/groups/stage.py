@@ -37,7 +37,7 @@ BLEND, MAX_BLEND = (1.25, 0.25, 0.22), 1.3
 LOW_SHARE, LOW_WIDTH = 0.33, 1.5
 # Irregular texture has no large patches that repeat, but its small ones do. They count by a
 # constant, and terms times the log of the pilot's variance and their own normalised residual.
-SMALL_ROUND = Round(side=4, stride=4, leak=0.1, min_variance=0.05)
+SMALL_ROUND = Round(side=4, stride=4, leak=0.1, min_variance=0.08)
 SMALL_BLEND = (1.3, 0.41, 0.13)
 
 

@@ -8,13 +8,14 @@ import attrs
 import numpy as np
 
 from hdphmt_core import Array, storable
+from hdphmt_plugins.restore.blur import blur
 
 UNCLIPPED = (-math.inf, math.inf)
 # In photons. Anscombe's 3/8 leaves the darkest parts with too little variance, and so too smooth.
 _ANSCOMBE_SHIFT = 0.2
 _CHORD_SHARE = 0.9  # with which the error bars of magnitudes hold their 90%
 _TABLE_SIZE = 400
-_BIAS_WINDOW = 25  # pixels, applied twice
+_BIAS_WIDTH = 10.0  # pixels
 _DIM_PHOTONS = 6.0  # brighter pixels count less and less in it
 _BIAS_FADE = 0.002  # and with less weight than this, the correction fades out
 _GAUSSIAN_COUNT = 60  # photons, above which Poisson noise is taken for Gaussian
@@ -45,7 +46,9 @@ class Stabiliser:
 
     def variance_at(self, values: Array) -> Array:
         beyond = self.gain * np.maximum(values - self.levels[-1], 0)
-        return np.asarray(np.interp(values, self.levels, self.variances) + beyond)
+        is_line = len(self.levels) == 1
+        within = self.variances[0] if is_line else np.interp(values, self.levels, self.variances)
+        return np.asarray(within + beyond)
 
     def resized(self, variance: float) -> "Stabiliser":
         """The same shape of curve, with this mean variance."""
@@ -74,7 +77,7 @@ class Stabiliser:
         if self.is_identity:
             return values
         deviations, at_levels = self._knots
-        piece = np.maximum(np.searchsorted(self.levels, values) - 1, 0)
+        piece = _piece(self.levels, values)
         deviation = np.sqrt(self.variance_at(values) + _ANSCOMBE_SHIFT * self.gain**2)
         within = 2 * (values - self.levels[piece]) / (deviation + deviations[piece])
         return np.asarray(self.levels[0] + self.sigma * (at_levels[piece] + within))
@@ -85,7 +88,7 @@ class Stabiliser:
             return stabilised, np.ones(1)
         deviations, at_levels = self._knots
         position = (stabilised - self.levels[0]) / self.sigma
-        piece = np.maximum(np.searchsorted(at_levels, position) - 1, 0)
+        piece = _piece(at_levels, position)
         within = position - at_levels[piece]
         rises = np.append(np.diff(self.variances) / np.diff(self.levels), self.gain)
         bend = rises[piece] * np.maximum(within, 0) / 4
@@ -119,19 +122,18 @@ class Stabiliser:
         """
         from scipy import ndimage
 
-        nearby = ndimage.uniform_filter(values, 3)
-        variances = self.variance_at(nearby)
-        brightest = self.variance_at(ndimage.maximum_filter(nearby, 5))
-        weights = 1 / (1 + (brightest / (_DIM_PHOTONS * self.gain**2)) ** 2)
-        reach = 2.5 * np.sqrt(variances)
-        weights *= (nearby - reach > self.limits[0]) & (nearby + reach < self.limits[1])
-
-        def smoothed(plane: Array) -> Array:
-            return np.asarray(
-                ndimage.uniform_filter(ndimage.uniform_filter(plane, _BIAS_WINDOW), _BIAS_WINDOW)
-            )
-
-        return smoothed(weights * (noisy - values)) / (smoothed(weights) + _BIAS_FADE)
+        # In units of the gain, so that float32 serves.
+        nearby = blur(((values - self.levels[0]) / self.gain).astype(np.float32), 0.8)
+        dark = np.float32(self.variances[0] / self.gain**2)
+        brightest = dark + ndimage.maximum_filter(nearby, 5).clip(0)
+        weights = 1 / (1 + (brightest / _DIM_PHOTONS) ** 2)
+        if self.limits != UNCLIPPED:
+            low, high = (np.array(self.limits) - self.levels[0]) / self.gain
+            reach = 2.5 * np.sqrt(dark + nearby.clip(0))
+            weights *= (nearby - reach > low) & (nearby + reach < high)
+        lacking = weights * ((noisy - values) / self.gain).astype(np.float32)
+        lacking, weights = blur(np.stack([lacking, weights]), _BIAS_WIDTH)
+        return np.asarray(self.gain * (lacking / (weights + _BIAS_FADE)).astype(float))
 
     @cached_property
     def _biases(self) -> tuple[Array, Array]:
@@ -199,6 +201,11 @@ class Stabiliser:
         return np.unique(
             np.clip(np.concatenate(parts), min(lowest, self.limits[1]), self.limits[1])
         )
+
+
+def _piece(knots: Array, values: Array) -> Array | int:
+    """The stretch of a piecewise function that each value is in."""
+    return np.maximum(np.searchsorted(knots, values) - 1, 0) if len(knots) > 1 else 0
 
 
 def _gaussian(nodes: Array) -> Array:
