@@ -52,11 +52,9 @@ def test_correlated_noise_is_recognised_and_measured(rng, width, channels):
 
 def test_correlation_between_channels_is_measured(rng):
     noise = rng.normal(0, 12, PHOTO.shape) + rng.normal(0, 6, (3, *PHOTO.shape))
-    covariance = estimated(PHOTO + noise).autocovariance(3)
-    centre = covariance.shape[-1] // 2  # It is taken for a camera's, which has a margin of a fifth.
-    np.testing.assert_allclose(
-        covariance[..., centre, centre], 1.2 * (144 + 36 * np.eye(3)), rtol=0.15
-    )
+    covariance = estimated(PHOTO + noise).record.covariance
+    centre = covariance.shape[-1] // 2
+    np.testing.assert_allclose(covariance[..., centre, centre], 144 + 36 * np.eye(3), rtol=0.15)
 
 
 @pytest.mark.parametrize("peak", [10, 100])

@@ -6,14 +6,13 @@
 import math
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from typing import Self
+from typing import Any, Self
 
 import attrs
 import numpy as np
 
-from hdphmt_core import Array, Estimate, NoiseModel, parallel_map, progress
+from hdphmt_core import Array, Estimate, NoiseModel, Operator, parallel_map, progress
 from hdphmt_plugins.restore.blocks import Place, Span, Window, tiles, windows
-from hdphmt_plugins.restore.filling import filled
 from hdphmt_plugins.restore.holes import holes_in
 from hdphmt_plugins.restore.last_step import last_step
 from hdphmt_plugins.restore.measure import Measurement, measure
@@ -47,6 +46,20 @@ class RestoredPlane:
         return RestoredPlane(faded(self.mean, other.mean), std)
 
 
+@attrs.frozen(eq=False)
+class _Part:
+    """A tile of the `source` channels, whose result goes to the `target` ones."""
+
+    source: slice
+    target: slice
+    rows: Span
+    columns: Span
+
+    @property
+    def box(self) -> tuple[Any, ...]:
+        return np.s_[..., self.source, self.rows.extent, self.columns.extent]
+
+
 @attrs.frozen(eq=False, kw_only=True)
 class Restoration:
     """A measured stack, ready to be denoised. `axes` are those along which neighbours count."""
@@ -56,6 +69,7 @@ class Restoration:
     measured: Measurement
     axes: list[int]
     seed: int
+    operator: Operator | None = None
 
     @classmethod
     def plan(
@@ -148,28 +162,34 @@ class Restoration:
         *,
         with_std: bool,
     ) -> list[RestoredPlane]:
-        """The window's planes, in C order. It reads nothing, so any thread or worker can run it."""
+        """A picture's whole way, from what `read_window` gave to the planes that are written.
+
+        It reads nothing itself, so any thread or worker can run it.
+        """
+        task, measured = self.task, self.measured  # the noise and the contrast, found by `plan`
         data = with_nan(pixels, mask)
         holes, kept = self._holes(data)
+        parts = self._parts(data)  # overlapping tiles
 
-        def restore(tile: tuple[Span, Span]) -> Estimate:
-            rows, columns = (span.extent for span in tile)
-            box = np.s_[..., rows, columns]
-            place = Place(window.numbers, rows, columns, deviations)
-            if not self.measured.is_grey:
-                return self._restore_block(data[box], holes[box], place)
-            # Once for all channels, or for each where they differ after all, as in a scale bar.
-            count = 1 if has_equal_channels(np.moveaxis(data[box], 2, 0)) else data.shape[2]
-            channels = (np.s_[:, :, c : c + 1, rows, columns] for c in range(count))
-            found = [self._restore_block(data[one], holes[one], place) for one in channels]
-            return Estimate(*np.concatenate([(one.mean, one.variance) for one in found], axis=3))
+        def restore(part: _Part) -> Estimate:
+            place = Place(window.numbers, part.rows.extent, part.columns.extent, deviations)
+            if self.operator is not None:
+                return self._restore_block(data[part.box], holes[part.box], place)
+            tile = np.where(holes[part.box], np.float64("nan"), data[part.box])
+            stabilised = Stabilised(tile, measured.noise, place, measured.defects)
+            block = stabilised.block
+            if not (block.pixels.size and measured.data_range):  # no noise, or nothing else
+                return Estimate(np.nan_to_num(tile), np.zeros(tile.shape))
+            found = task.restore(block, measured.data_range, self.seed)  # the prior, the groups
+            measured.check.add(block, found)
+            if task.last_step:
+                found = last_step(block, found)
+            return stabilised.undo(found)
 
-        every = self._tiles(data.shape)
         at_once = _TILES_AT_ONCE if window.numbers.size == 1 else 1
-        found: Iterable[Estimate] = parallel_map(restore, every, at_once=at_once)
-        found = progress(found, "tiles", len(every)) if every[1:] else found
-        mean, std = self._joined(every, found, data, with_std)
-        kept = _resampled(kept, self.result_sides)
+        found = parallel_map(restore, parts, at_once=at_once)
+        mean, std = self._joined(parts, found, data, with_std)
+        kept = _resampled(kept, self.result_sides)  # what is no data comes back as it was
         np.copyto(mean, _resampled(pixels, self.result_sides), where=kept)
         if std is not None:
             std[kept] = np.where(np.isfinite(_resampled(data, self.result_sides)[kept]), 0, np.nan)
@@ -178,20 +198,36 @@ class Restoration:
             for plane in np.ndindex(data.shape[:2])
         ]
 
+    def _parts(self, data: Array) -> list[_Part]:
+        """A grey picture's equal channels are done once, except where a scale bar differs."""
+        parts = []
+        for rows, columns in self._tiles(data.shape):
+            whole = _Part(slice(None), slice(None), rows, columns)
+            if not self.measured.is_grey:
+                parts.append(whole)
+            elif has_equal_channels(np.moveaxis(data[whole.box], 2, 0)):
+                parts.append(attrs.evolve(whole, source=slice(1)))
+            else:
+                each = (slice(c, c + 1) for c in range(data.shape[2]))
+                parts += [_Part(one, one, rows, columns) for one in each]
+        return parts
+
     def _joined(
-        self, every: list[tuple[Span, Span]], found: Iterable[Estimate], data: Array, with_std: bool
+        self, parts: list[_Part], found: Iterable[Estimate], data: Array, with_std: bool
     ) -> tuple[Array, Array | None]:
-        """The tiles' means and deviations, faded into each other."""
+        """The parts' means and deviations, faded into each other."""
         sides = self.result_sides
         mean = np.zeros(data.shape[:3] + sides, float_type(data.dtype))
         variance = np.zeros_like(mean) if with_std else None
         # Keeps variances within float32 in any units.
         unit = self.measured.noise.sigma or self.measured.data_range or 1.0
-        for (rows, columns), tile in zip(every, found, strict=True):
-            weights = _resampled(np.outer(rows.weights, columns.weights), tile.mean.shape[3:])
-            top = rows.extent.start * sides[0] // data.shape[3]
-            left = columns.extent.start * sides[1] // data.shape[4]
-            box = np.s_[..., top : top + weights.shape[0], left : left + weights.shape[1]]
+        found = progress(found, "tiles", len(parts)) if parts[1:] else found
+        for part, tile in zip(parts, found, strict=True):
+            weights = np.outer(part.rows.weights, part.columns.weights)
+            height, width = (weights := _resampled(weights, tile.mean.shape[3:])).shape
+            top = part.rows.extent.start * sides[0] // data.shape[3]
+            left = part.columns.extent.start * sides[1] // data.shape[4]
+            box = np.s_[..., part.target, top : top + height, left : left + width]
             mean[box] += tile.mean * weights
             if variance is not None:
                 variance[box] += tile.variance * (weights / unit**2)
@@ -211,15 +247,8 @@ class Restoration:
         return holes, holes
 
     def _restore_block(self, pixels: Array, holes: Array, place: Place) -> Estimate:
-        measured = self.measured
-        data = np.where(holes, np.float64("nan"), pixels)
-        stabilised = Stabilised(data, measured.noise, place, measured.defects)
-        block = stabilised.block
-        if not (block.pixels.size and measured.data_range):
-            return Estimate(filled(data, holes), np.zeros(data.shape))
-        found = self.task.restore(block, measured.data_range, self.seed)
-        measured.check.add(block, found)
-        return stabilised.undo(last_step(block, found) if self.task.last_step else found)
+        """Undo the `operator`, which `Inversion` has."""
+        raise NotImplementedError
 
 
 def _resampled(planes: Array, sides: tuple[int, ...]) -> Array:

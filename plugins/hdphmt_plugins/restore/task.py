@@ -123,18 +123,22 @@ class Denoise(Task):
         # One file may serve both to train a prior and to use it.
         unchecked = (self.unchecked or {}).items()
         self._warn(self.ignored(key for key, value in unchecked if value != _setting(trained, key)))
+        # The preset's parts yield to the prior's, but what the user asked for must be the same.
         emission = _stand_in(self.emission, trained)
         for part in ("features", "topology") if emission else ("features", "topology", "emission"):
-            if not _agrees(getattr(self, part), getattr(trained, part)):
+            asked = {key: value for key, value in unchecked if key.startswith(f"{part}.")}
+            asked[f"{part}.name"] = _setting(self, part)
+            if any(value != _setting(trained, key) for key, value in asked.items()):
                 raise ConfigError(
                     f"the prior {self.prior.name} was learned with the {part} "
-                    f"{describe(getattr(trained, part))}. Use those, or train a prior for yours."
+                    f"{describe(trained)[part]}. Use those, or train a prior for yours."
                 )
         learned = {stage.name: stage.fitted_values() for stage in trained.stages}
         stages = tuple(attrs.evolve(stage, **learned.get(stage.name, {})) for stage in self.stages)
         return attrs.evolve(
             self,
             features=trained.features,
+            topology=trained.topology,
             emission=emission or trained.emission,
             stages=stages,
             prior=None,
@@ -230,12 +234,6 @@ class Stages:
 
 def takes_volumes(stages: Iterable[Stage], model: TreeModel) -> bool:
     return all(stage.max_dimensions(model) == 3 for stage in stages)
-
-
-def _agrees(asked: object, trained: object) -> bool:
-    """Whether a preset's part is the one that a prior has. A setting left open matches any."""
-    have = describe(trained)
-    return all(value in (None, have.get(key)) for key, value in describe(asked).items())
 
 
 def _setting(task: Denoise, key: str) -> Any:

@@ -93,7 +93,8 @@ class AutomaticNoise(RecordedNoise):
         if is_mosaic(sample.crops):
             # A mosaic is raw, so its noise is a sensor's, whatever its planes' texture suggests.
             return MosaicNoise(base=PoissonGaussianNoise()).estimate_from_sample(sample)
-        planes = sample.crops.reshape(-1, *sample.crops.shape[2:])
+        planes = statistics.changes
+        planes = planes.reshape(-1, *planes.shape[2:])
         rows, columns = (stripe_sigma(p) if has_stripes(p) else 0.0 for p in (planes, planes.mT))
         size, (least, most) = max(rows, columns), _STRIPE_SIZES
         if size and size**2 > least**2 * statistics.white_variances().mean():

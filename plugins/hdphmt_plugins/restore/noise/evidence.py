@@ -18,10 +18,9 @@ _CELL = 16  # pixels
 # A scene has at least this much power at coarse scales, over the fine power of its flatter half.
 _MIN_SCENE = 0.15
 _MAX_SKEWNESS = 0.55  # of noise; grains, fibres and stars have more
-# Frames repeat a scene if they share this much of their detail,
-_MIN_SHARED = 0.1
-# and are still if those far apart differ by at most this much more than neighbours do, at a fine
-# scale and at a coarse one.
+# Frames repeat a scene if they share this much of their detail, at a fine scale and a coarse one,
+_MIN_SHARED = np.array([0.02, 0.1])
+# and are still if those far apart differ by at most this much more than neighbours do.
 _MAX_GROWTH = np.array([1.1, 1.25])
 # If this much of the finest detail stays while the scene moves, it is the sensor's fixed pattern.
 _FIXED_PATTERN = 0.2
@@ -100,7 +99,7 @@ def compare_frames(crops: Array, near: Array, far: Array) -> tuple[bool, bool]:
     is_pattern = 1 - _finest(change) / _finest(crops) > _FIXED_PATTERN
     # A moving scene leaves its edges twice in a difference, so that must be clearly flatter.
     is_useful = is_still or (not is_pattern and _floor(change) < _FLATTER * _floor(crops))
-    return is_useful and changes[0] < (1 - _MIN_SHARED) * scene[0], is_still
+    return is_useful and bool((changes <= (1 - _MIN_SHARED) * scene).all()), is_still
 
 
 def has_heavy_tails(plane: Array, sigma: float) -> bool:

@@ -10,7 +10,7 @@ import attrs
 import numpy as np
 
 from hdphmt_core import Array
-from hdphmt_plugins.restore.noise.blocks import RING_SIZES, Floors, merged
+from hdphmt_plugins.restore.noise.blocks import RING_SIZES, RINGS, Floors, merged
 from hdphmt_plugins.restore.noise.regression import regression
 
 MEDIAN_DEVIATION = 0.6745  # of a standard Gaussian
@@ -125,6 +125,18 @@ def read_levels(floors: Floors, groups: Array, places: Array, limit: float = np.
         np.hypot(errors, _MODEL_ERROR),
         bounded_share=float(np.mean(bounds < readings)),
     )
+
+
+def repeated_levels(floors: Floors, groups: Array, places: Array) -> Levels:
+    """As `read_levels`, for blocks that hold nothing but noise."""
+    sizes, energies = (
+        np.bincount(groups),
+        floors.energies[:, RINGS[READ_FROM:].any(axis=0)].mean(axis=1),
+    )
+    means = np.bincount(groups, energies) / sizes
+    variances = np.bincount(groups, (energies / (means + floors.tiny)[groups] - 1) ** 2) / sizes
+    errors = np.hypot(np.sqrt(variances / sizes), _MODEL_ERROR)
+    return Levels(np.bincount(groups, places) / sizes, means + floors.tiny, errors)
 
 
 def finest_means(finest: Array, groups: Array) -> Array:

@@ -99,8 +99,9 @@ class PhotographSpectrum:
         shares = regression("luma")(self.features[None]), regression("chroma")(self.colour_features)
         shapes = _autocovariances(self.channels, np.concatenate(shares))
         luma, *colours = shapes[:, REACH, REACH]
+        finest = self.channels[0].floor[len(RINGS) - 1]  # which no texture reaches through a lens
         texture = regression("textured")(self.features[None])[0, 0]
-        bounded = np.clip(np.mean(colours) / luma, _MIN_LUMA_SHARE, 1)
+        bounded = np.clip(max(np.mean(colours), finest) / luma, _MIN_LUMA_SHARE, 1)
         shapes[0] *= np.interp(texture, _TEXTURE_SCORES, (1, bounded))
         return _assembled(self.channels, shapes, OPPONENT, np.ones(3, bool))
 

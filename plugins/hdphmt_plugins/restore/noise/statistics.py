@@ -1,23 +1,33 @@
 """Everything that the noise models measure in a picture, each worked out when first asked for."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import attrs
 import numpy as np
 
 from hdphmt_core import Array, NoiseSample
-from hdphmt_plugins.restore.noise.blocks import SIDE, Blocks, Floors, cut_blocks, floors_of, halved
+from hdphmt_plugins.restore.noise.blocks import (
+    RINGS,
+    SIDE,
+    Blocks,
+    Floors,
+    cut_blocks,
+    floors_of,
+    halved,
+)
 from hdphmt_plugins.restore.noise.evidence import Texture
 from hdphmt_plugins.restore.noise.features import SCALES
 from hdphmt_plugins.restore.noise.levels import (
     MEDIAN_DEVIATION,
     MIN_GROUP,
+    READ_FROM,
     Levels,
     brightness_groups,
     finest_means,
     read_levels,
+    repeated_levels,
 )
 from hdphmt_plugins.restore.noise.record import OPPONENT, at_places, on_tile
 from hdphmt_plugins.restore.noise.spectrum import PhotographSpectrum, Spectrum
@@ -63,14 +73,20 @@ class BlockStatistics:
         return bool(np.nanmax(self.crops) - np.nanmin(self.crops) < 256 * self.step)
 
     @cached_property
+    def changes(self) -> Array:
+        """The crops less their repeats, where they have any. The noise keeps its size."""
+        if (repeats := self.sample.repeats) is None:
+            return self.crops
+        is_alone = np.isnan(repeats).all(axis=(1, 2, 3), keepdims=True)
+        return np.where(is_alone, self.crops, (self.crops - repeats) / np.sqrt(2))
+
+    @cached_property
     def pyramid(self) -> list[Blocks]:
         low, high = np.array(self.limits).T[..., None, None]
-        noise = brightness = crops = self.crops
-        clipped = (crops <= low) | (crops >= high)
-        if (repeats := self.sample.repeats) is not None:
-            is_alone = np.isnan(repeats).all(axis=(1, 2, 3), keepdims=True)
-            noise = np.where(is_alone, crops, (crops - repeats) / np.sqrt(2))
-            brightness = np.where(is_alone, crops, (crops + repeats) / 2)
+        noise, brightness, repeats = self.changes, self.crops, self.sample.repeats
+        clipped = (brightness <= low) | (brightness >= high)
+        if repeats is not None:
+            brightness = np.where(np.isnan(repeats), brightness, (brightness + repeats) / 2)
         pyramid = [cut_blocks(noise, brightness, clipped)]
         for _ in range(SCALES - 1):
             noise = halved(noise)
@@ -163,16 +179,18 @@ class BlockStatistics:
     @cached_property
     def levels(self) -> list[Levels]:
         """Each channel's noise by brightness."""
-        return [
-            read_levels(floors, brightness_groups(means), means, self.white_limit)
-            for floors, means in zip(self.floors, self.blocks.means, strict=True)
-        ]
+        read = repeated_levels if self.is_repeated else partial(read_levels, limit=self.white_limit)
+        pairs = zip(self.floors, self.blocks.means, strict=True)
+        return [read(floors, brightness_groups(means), means) for floors, means in pairs]
 
     def white_variances(self, curves: Sequence[Stabiliser] = ()) -> Array:
         """(C,), if the noise is white once these curves have stabilised it."""
         if not self.is_large_enough:
             return np.array([_variance_by_differences(c) for c in self.crops.swapaxes(0, 1)])
         relative = self.relative_variances(curves, 0)
+        if self.is_repeated:
+            energies = self.blocks.coefficients[..., RINGS[READ_FROM:].any(axis=0)] ** 2
+            return np.asarray(np.mean(energies.mean(axis=2) / relative, axis=1))
         groups = np.zeros(self.blocks.means.shape, np.intp)
         if self.has_points:  # then only the darkest blocks are free of them
             groups = np.array(list(map(brightness_groups, self.blocks.means)))
