@@ -164,7 +164,7 @@ def ablation(data: Path, untuned: str | None, jobs: int | None) -> None:
     """The default preset on Set12 with its parts switched on one by one, without retraining."""
     denoiser = hdphmt.Denoiser(n_jobs=jobs)
     task = denoiser._task.with_prior()
-    tree, similar, _ = task.stages
+    tree, similar = task.stages
     assert isinstance(tree, PatchTree) and tree.prior is not None
     prior, with_prior = tree.prior, partial(attrs.evolve, tree)
     # With no tree, a node's state follows its level's overall proportions whatever its parent's.

@@ -31,9 +31,9 @@ _CELL, _MIN_COURSE = 16, 0.2
 _CLEAR_COURSE, _MAX_SHRINKAGE = 0.8, 0.15
 _COURSE_FADE = 0.15  # of the residual's excess power along one, over which it comes back
 # A spot stands some deviations above all of a ring around it, and is its pixels above this share
-# of its height.
+# of its height. The least height serves on level ground and in what moves; texture needs more.
 _RING_RADIUS, _CORE = 7, 0.25
-_MIN_HEIGHT, _MIN_MOVING_HEIGHT = 4.0, 1.2
+_MIN_HEIGHT, _CERTAIN_HEIGHT, _RING_RANGES = 1.2, 4.0, 6.0
 
 
 def last_step(block: NoisyBlock, found: Estimate) -> Estimate:
@@ -55,11 +55,11 @@ def last_step(block: NoisyBlock, found: Estimate) -> Estimate:
         before, added = residual.copy(), np.zeros_like(residual)
         scaled = np.multiply(own - own.mean(), 1 / sigma, dtype=np.float32)
         for place in np.ndindex(own.shape[:2]):
-            _refit_spots(scaled[place], residual[place], added[place], _MIN_HEIGHT)
+            _refit_spots(scaled[place], residual[place], added[place], _CERTAIN_HEIGHT)
         if len(own) > 2:
             scaled -= np.partition(scaled, len(own) // 2, axis=0)[len(own) // 2]  # what is still
             for place in np.ndindex(own.shape[:2]):
-                _refit_spots(scaled[place], residual[place], added[place], _MIN_MOVING_HEIGHT)
+                _refit_spots(scaled[place], residual[place], added[place], _MIN_HEIGHT)
             _refit_courses(scaled, residual, added, float(np.sum(lags**2)) / sigma**4)
         _restore_events(residual, added, lags / sigma**2)
         own += sigma * (before - residual).astype(float)
@@ -73,15 +73,16 @@ def last_step(block: NoisyBlock, found: Estimate) -> Estimate:
 # units of the noise.
 
 
-def _refit_spots(plane: Array, residual: Array, variance: Array, height: float) -> None:
+def _refit_spots(plane: Array, residual: Array, variance: Array, certain: float) -> None:
     """Fit the height of each isolated bright spot of `plane` (H, W) again, by least squares."""
     down, across = np.indices((2 * _RING_RADIUS + 1,) * 2).reshape(2, -1) - _RING_RADIUS
     distances = np.hypot(down, across)
     inside = distances <= _RING_RADIUS - 1
     ring = ~inside & (distances <= _RING_RADIUS)
-    rows, columns = (at[:, None] for at in _peaks(plane, height))
+    rows, columns = (at[:, None] for at in _peaks(plane))
     windows = plane[rows + down, columns + across]
-    isolated = windows.max(axis=1) > windows[:, ring].max(axis=1) + height
+    heights = np.clip(_RING_RANGES * np.ptp(windows[:, ring], axis=1), _MIN_HEIGHT, certain)
+    isolated = windows.max(axis=1) > windows[:, ring].max(axis=1) + heights
     isolated &= windows.argmax(axis=1) == len(down) // 2
     places, windows = (rows[isolated] + down, columns[isolated] + across), windows[isolated]
     shapes = (windows - np.median(windows[:, ring], axis=1, keepdims=True)) * inside
@@ -95,9 +96,9 @@ def _refit_spots(plane: Array, residual: Array, variance: Array, height: float) 
     np.add.at(variance, places, shapes**2 / 2)
 
 
-def _peaks(plane: Array, height: float) -> tuple[Array, Array]:
+def _peaks(plane: Array) -> tuple[Array, Array]:
     """Pixels above their four neighbours, and well above four points of the ring."""
-    reach = _RING_RADIUS
+    reach, height = _RING_RADIUS, _MIN_HEIGHT
     inner, left = plane[reach:-reach, reach:-reach], plane[reach:-reach, : -2 * reach]
     rows, columns = places_of(inner - height >= left) + reach  # one test leaves few pixels
     for step, margin in ((reach, height), (1, 0.0)):

@@ -27,7 +27,7 @@ USUAL_SPAN = 0.86
 # The span of pure noise between those tails, in deviations of a block's plain mean.
 NOISE_SPAN = 6.8
 # A range is at least this many deviations of the noise, so that faint spots are still possible.
-MIN_SIGMAS = 2.0
+MIN_SIGMAS = 1.0
 # A few very bright objects must not make all else look flat and clean. So a range stops at the
 # larger of this many deviations of the noise, and this many spans of the middle 80% of blocks.
 MAX_SIGMAS = 40.0
