@@ -1,60 +1,38 @@
-"""Why three results differ from the papers': python benchmarks/paper_gaps.py DATA [PART...]"""
+"""What decides the wavelet classifiers' accuracy: python benchmarks/paper_gaps.py DATA
+
+Small models of the eight scenes learn from 100 pictures each, and label the next 100. The journal's
+protocol trains on all of those, so none of its test pictures is seen here.
+"""
 
 from pathlib import Path
 
-import numpy as np
-from categorization import Run, accuracy, measure
-from denoising import pairs
 from parts import run_parts
-from scene_splits import EIGHT
+from scene_splits import EIGHT, shuffled
 
 import hdphmt
-from hdphmt._io.images import list_images
-from hdphmt._metrics import psnr
+
+SMALL = {
+    "topology.transitions": "direction",
+    "max_nodes": 50_000,
+    "sampler.sweeps": 1,
+    "head": {"independent": True, "sweeps": 25, "max_nodes": 400_000, "held_out": 0},
+}
+FEATURES = (
+    {"orientations": 8, "dither": 0, "border": "wrap"},
+    {"orientations": 8, "dither": 0, "border": "mirror"},
+    {"orientations": 6, "dither": 0},
+    {"orientations": 6, "dither": 1},
+)
 
 
 def orientations(data: Path) -> None:
-    """Six and eight orientations under more and less dither, on two splits."""
-    for count, dither in (6, 1), (8, 1), (8, 4), (8, 10):
-        settings = {"features.orientations": count, "features.dither": dither}
-        run = Run(EIGHT, 100, 50, {"tree": ("steerable-hmt", settings)})
-        results = [measure(run, data / "scenes", seed) for seed in (0, 1)]
-        scores = [accuracy(one["tree"], one["truth"], list(range(8))) for one in results]
-        print(f"{count} orientations, dither {dither}: {np.round(scores, 1)}", flush=True)
-
-
-def starts(data: Path) -> None:
-    """The states in use after more and more sweeps, from one state and from 64."""
-    pictures = list_images(data / "scenes" / "coast")[:5]
-    features = {"name": "scene-steerable", "size": 32, "levels": 3, "dither": 1}
-    for start in 1, 64:
-        sampler = {"name": "collapsed", "max_states": start, "sweeps": 3000}
-        model = hdphmt.ImageModel(settings={"features": features, "sampler": sampler}).fit(pictures)
-        counts = model._task.tree.fit.trace["n_states"][0]
-        means = {end: float(counts[end * 2 // 3 : end].mean().round(1)) for end in (30, 300, 3000)}
-        print(f"from {start}: {means}", flush=True)
-
-
-def haar(data: Path) -> None:
-    """Haar's lead over the steerable pyramid, on Set12's plain pictures and its textured ones."""
-    plain = {"features.level_gain": 1, "stages.0.noise_inflation": 1, "sampler.clean_rounds": 1}
-    for sigma in 10, 75:
-        every = pairs(data / "set12", sigma)
-        for name, numbers in ("plain", (0, 1, 2)), ("textured", (7, 8, 9)):
-            crops = [[one[-256:, -256:] for one in every[number]] for number in numbers]
-            own, ours, bare = (
-                np.mean([psnr(c, hdphmt.denoise(n, sigma, **how)) for c, n in crops])
-                for how in (
-                    {"preset": "haar"},
-                    {"preset": "empirical-bayes"},
-                    {"preset": "empirical-bayes", "settings": plain},
-                )
-            )
-            print(
-                f"sigma {sigma}, {name}: {own - ours:+.2f} dB; as printed {own - bare:+.2f}",
-                flush=True,
-            )
+    orders = [shuffled(data / "scenes" / name, 0) for name in EIGHT]
+    train, test = ([path for order in orders for path in order[at : at + 100]] for at in (0, 100))
+    labels = [path.parent.name for path in train]
+    for features in FEATURES:
+        model = hdphmt.Categorizer("steerable-hmt", settings=SMALL | {"features": features})
+        print(f"{features}: {model.fit(train, labels).score(test, labels):.1%}", flush=True)
 
 
 if __name__ == "__main__":
-    run_parts([orientations, starts, haar])
+    run_parts([orientations])

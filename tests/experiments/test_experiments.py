@@ -304,6 +304,25 @@ def test_serial_local_and_cluster_agree_though_a_worker_dies(config, tmp_path, s
         assert (tmp_path / f"{name}-died").exists()
 
 
+@pytest.mark.slow
+def test_a_papers_run_on_a_cluster_is_killed_and_resumed(tmp_path, scheduler, data_folder):
+    (path,) = (one for one in SHIPPED if one.stem == "scenes-iccv-sift")
+    small = {"data.train_per_category": 5, "data.test_per_category": 5, "features.grid": 32}
+    small |= {"sampler.max_states": 32, "sampler.updates_per_sweep": 5, "head.sweeps": 60}
+    address, out = scheduler.scheduler.address, tmp_path / "out"
+    command = [sys.executable, "-m", "hdphmt", "run", path, "-o", out, "--data", data_folder]
+    command += ["--scheduler", address, *(f"--set={key}={value}" for key, value in small.items())]
+    with subprocess.Popen(command) as process:
+        while process.poll() is None and len(list(out.glob("cache/checkpoints-*/chain-*"))) < 6:
+            time.sleep(0.02)
+        process.kill()
+    scheduler.restart()
+    assert not list(out.glob("cells/[!.]*"))
+    resumed = hdphmt.run(path, out, data=data_folder, settings=small, scheduler=address)
+    alone = hdphmt.run(path, tmp_path / "alone", data=data_folder, settings=small)
+    assert untimed(resumed) == untimed(alone)
+
+
 @pytest.mark.parametrize("text", [DENOISE, CATEGORIZE], ids=["pictures", "categories"])
 def test_one_cell_spreads_its_own_work(config, tmp_path, scheduler, text):
     from distributed import get_task_stream
