@@ -15,6 +15,8 @@ MODULES = "hdphmt", "hdphmt.noise", "hdphmt.operators", "hdphmt.plots", "hdphmt.
 # Our summaries start on the quotes' line, and may stand alone, without "See Also". Keywords that
 # a user sets come before those that estimation does, whatever the signature's order.
 WAIVED = {"GL01", "GL02", "ES01", "SA01", "PR03"}
+# The core's signatures are typed, and a record's learned fields are not for its callers to give.
+SECTIONS = {"PR01", "RT01", "YD01"}
 
 
 def public() -> Iterator[tuple[str, Any, bool]]:
@@ -37,7 +39,10 @@ def main() -> int:
     runner, faults = doctest.DocTestRunner(), 0
     for title, thing, needs_example in public():
         for code, message in validate(title)["errors"]:
-            if code not in WAIVED and (code != "EX01" or needs_example):
+            is_typed = title.startswith(("hdphmt_core", "hdphmt.noise"))
+            if code not in WAIVED | (SECTIONS if is_typed else set()) and (
+                code != "EX01" or needs_example
+            ):
                 print(f"{title}: {code} {message}")
                 faults += 1
         names = vars(inspect.getmodule(thing) or doctest).copy()

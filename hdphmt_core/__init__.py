@@ -62,6 +62,7 @@ from hdphmt_core.runtime.compiler import jit
 from hdphmt_core.runtime.config import build, describe
 from hdphmt_core.runtime.execution import distribute, parallel_map, progress, thread_count
 from hdphmt_core.runtime.hooks import hookimpl
+from hdphmt_core.runtime.instructions import Code, instruction
 from hdphmt_core.runtime.kernels import compiled, compiled_with_callbacks, propagator
 from hdphmt_core.runtime.model_file import load_model, save_model
 from hdphmt_core.runtime.registry import resolve
@@ -73,6 +74,7 @@ __all__ = [
     "Batch",
     "Beam",
     "CensoredEmission",
+    "Code",
     "CompiledPredictive",
     "CompiledPropagator",
     "ConditionalEmission",
@@ -139,6 +141,7 @@ __all__ = [
     "distribute",
     "fitted",
     "hookimpl",
+    "instruction",
     "jit",
     "load_model",
     "parallel_map",

@@ -29,12 +29,6 @@ class NoiseSample:
         The same places in other frames that show the same scene. NaN where there is none.
     is_still : bool
         Whether nothing but noise changes between frames.
-
-    Examples
-    --------
-    >>> import numpy as np
-    >>> NoiseSample.of_planes(np.zeros((5, 1, 20, 30))).shape
-    (5, 20, 30)
     """
 
     crops: Array
@@ -64,14 +58,6 @@ class NoiseModel(Part):
     ----------
     sigma : float or None
         Its root mean square over the picture, in the picture's units. `estimate` sets it.
-
-    Examples
-    --------
-    >>> import numpy as np
-    >>> from hdphmt_core import resolve
-    >>> crops = np.random.default_rng(0).normal(100, 10, (1, 1, 128, 128))
-    >>> round(resolve(NoiseModel, "white").estimate(crops).sigma)
-    10
     """
 
     kind: ClassVar[str] = "noise"

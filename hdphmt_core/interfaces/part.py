@@ -24,20 +24,9 @@ class Part(ABC):
 
     @classmethod
     def migrate(cls, stored: dict[str, Any], version: int) -> dict[str, Any]:
-        """Turn what a model file holds for this part into what it would store today.
+        """Turn what a model file of format `version` holds for this part into today's names.
 
-        Parameters
-        ----------
-        stored : dict
-            Its settings and what it learned, under the file's names. In a file of an earlier
-            format, a record or a built-in part that no longer exists is a dict with its "name".
-        version : int
-            The file's format.
-
-        Returns
-        -------
-        dict
-            The same under today's names.
+        In an earlier format, a record or a built-in part that is gone is a dict with its "name".
         """
         return stored
 
@@ -47,19 +36,11 @@ class Part(ABC):
         return {f.name: getattr(self, f.name) for f in fields if "fitted" in f.metadata}
 
     def ignored_settings(self, use: str) -> dict[str, str]:
-        """The settings that have no effect, here and in the parts within this one.
+        """Why each setting that has no effect has none, by dotted key, here and in inner parts.
 
-        Parameters
-        ----------
-        use : {"clean", "training", "prior", "noisy"}
-            A task that learns from clean data; or a denoiser that is trained and then used, that
-            is used with a stored prior, or that learns from each noisy picture alone.
-
-        Returns
-        -------
-        dict
-            By dotted key, why it has no effect and what would give it one. A key stands for all
-            keys under it. One that starts with "/" is the task's, as in "/sampler".
+        `use` is "clean" for a task that learns from clean data. A denoiser is in "training", has a
+        stored "prior", or learns from each "noisy" picture alone. A key stands for all keys under
+        it, and one that starts with "/" is the task's, as in "/sampler".
         """
         ignored = {}
         for name in setting_fields(type(self)):
@@ -85,19 +66,7 @@ def fitted(
 ) -> Any:
     """Declare a field that is learned from data: stored in model files, never a config key.
 
-    Parameters
-    ----------
-    default : object, optional
-        Its value until then.
-    converter : callable, optional
-        As in `attrs.field`.
-    stored_as : str, optional
-        Its name in model files, which then outlasts the field's. By default it is the field's.
-
-    Returns
-    -------
-    object
-        An attrs field.
+    `stored_as` is its name in those files, which then outlasts the field's.
     """
     metadata = {"fitted": stored_as}
     return attrs.field(default=default, converter=converter, repr=False, metadata=metadata)
@@ -110,22 +79,7 @@ def setting_fields(record: type) -> "dict[str, attrs.Attribute[Any]]":
 
 
 def require(part: Part, capability: Callable[..., Capability], needed_by: str) -> Capability:
-    """Return `part` as the interface `capability`, or name what it lacks.
-
-    Parameters
-    ----------
-    part : Part
-        Any part.
-    capability : type
-        The interface that is needed.
-    needed_by : str
-        What needs it, for the message.
-
-    Returns
-    -------
-    Part
-        `part` itself.
-    """
+    """Return `part` as the interface `capability`, or say that it lacks what is `needed_by`."""
     assert isinstance(capability, type)
     if isinstance(part, capability):
         return cast(Capability, part)
@@ -137,18 +91,7 @@ def require(part: Part, capability: Callable[..., Capability], needed_by: str) -
 
 
 def within(low: float, high: float = math.inf) -> Validator:
-    """Make an attrs validator for a finite number within limits, or None.
-
-    Parameters
-    ----------
-    low, high : float
-        Both are allowed.
-
-    Returns
-    -------
-    callable
-        The validator.
-    """
+    """Make an attrs validator for None, or a finite number from `low` to `high`."""
 
     def validate(_: Any, field: "attrs.Attribute[Any]", value: Any) -> None:
         if value is not None and not (low <= value <= high and math.isfinite(value)):
@@ -159,16 +102,6 @@ def within(low: float, high: float = math.inf) -> Validator:
 
 
 def positive(_: Any, field: "attrs.Attribute[Any]", value: Any) -> None:
-    """An attrs validator for a finite number above zero, or None.
-
-    Parameters
-    ----------
-    _ : object
-        The instance.
-    field : attrs.Attribute
-        The setting.
-    value : float or None
-        What is checked.
-    """
+    """An attrs validator for None, or a finite number above zero."""
     if value is not None and not 0 < value < math.inf:
         raise ConfigError(f"{field.name} must be above zero, not {value!r}.")

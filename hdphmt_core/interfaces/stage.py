@@ -22,21 +22,7 @@ from hdphmt_core.runtime.execution import parallel_map
 @storable("tree-model")
 @attrs.frozen(eq=False, kw_only=True)
 class TreeModel:
-    """The parts of one hidden Markov tree over pictures, and what they learned, if anything.
-
-    Parameters
-    ----------
-    features : FeatureTransform
-        From a picture to levels.
-    topology : Topology
-        From levels to a forest.
-    emission : Emission
-        The nodes' family.
-    sampler : Sampler
-        What learns.
-    fit : Fit, optional
-        What it learned.
-    """
+    """The parts of one hidden Markov tree over pictures, and what they learned, if anything."""
 
     features: FeatureTransform
     topology: Topology
@@ -65,13 +51,7 @@ class NoisyPicture:
 
 @attrs.frozen(eq=False)
 class Estimate:
-    """The posterior of a clean picture.
-
-    Parameters
-    ----------
-    mean, variance : ndarray
-        Both shaped as the noisy pixels.
-    """
+    """The posterior of a clean picture, shaped as the noisy pixels."""
 
     mean: Array
     variance: Array
@@ -105,18 +85,7 @@ class NoisyBlock:
     holes: Array | None = None
 
     def map_planes(self, denoise: Callable[["NoisyBlock"], Estimate]) -> Estimate:
-        """Denoise each plane as a block of its own, on the runtime's threads.
-
-        Parameters
-        ----------
-        denoise : callable
-            From a block with T = Z = 1 to its estimate.
-
-        Returns
-        -------
-        Estimate
-            Of the whole block.
-        """
+        """Denoise each plane as a block of its own, with T = Z = 1, on the runtime's threads."""
         places = list(np.ndindex(self.pixels.shape[:2]))
         if len(places) == 1:
             return denoise(self)
@@ -158,13 +127,7 @@ class Stage(Part):
 
 
 class Inner(Protocol):
-    """The denoiser that a pass wraps. With `draft`, its stages run as their drafts.
-
-    Parameters
-    ----------
-    *args, **kwargs : None
-        It is a protocol, and is not constructed.
-    """
+    """The stages and passes that a pass wraps. With `draft`, they run as their drafts."""
 
     def __call__(self, block: NoisyBlock, draft: bool = ...) -> Estimate: ...
 
@@ -177,24 +140,7 @@ class Pass(Stage):
 
     @abstractmethod
     def run(self, model: TreeModel, block: NoisyBlock, inner: Inner, rng: Rng) -> Estimate:
-        """Denoise a block of any size.
-
-        Parameters
-        ----------
-        model : TreeModel
-            The preset's parts.
-        block : NoisyBlock
-            What to denoise. It must not be changed.
-        inner : callable
-            ``inner(block, draft=False)`` runs the stages, and the passes before this one.
-        rng : numpy.random.Generator
-            The only source of randomness.
-
-        Returns
-        -------
-        Estimate
-            Shaped as the block's pixels.
-        """
+        """Denoise a block of any size, without changing it. `rng` is the only source of chance."""
 
     def apply(
         self, model: TreeModel, picture: NoisyPicture, previous: Estimate | None, rng: Rng

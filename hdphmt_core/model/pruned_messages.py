@@ -191,7 +191,8 @@ def draw_in_beam(
                 continue
             for column in range(0, width, STRIP):
                 corner = direction * n_states * width + column
-                sum_strip(upward, corner, kept, weights, first, bounds[node], message, column)
+                last, stride = bounds[node], upward.shape[1]
+                sum_strip(upward, corner, stride, kept, weights, first, last, message, column)
             peak = zero
             if peaks[above]:
                 scale = np.float32(1) / peaks[above]

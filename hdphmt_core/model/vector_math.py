@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
-from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
+
+from hdphmt_core.runtime.instructions import Code, instruction
 
 # The entries that `run_sum` and `run_search` take at once.
 RUN = 16
@@ -29,7 +29,10 @@ class _Format(NamedTuple):
     cutoff: float
 
 
-_FORMATS = {32: _Format(32, 23, 127, 5, 4, -55.0), 64: _Format(64, 52, 1023, 11, 9, -600.0)}
+_FORMATS = {
+    ir.FloatType(): _Format(32, 23, 127, 5, 4, -55.0),
+    ir.DoubleType(): _Format(64, 52, 1023, 11, 9, -600.0),
+}
 
 
 def _horner(builder: Any, x: Any, coefficients: list[float]) -> Any:
@@ -40,8 +43,9 @@ def _horner(builder: Any, x: Any, coefficients: list[float]) -> Any:
     return total
 
 
-def _emit_exp(builder: Any, x: Any, form: _Format) -> Any:
+def _emit_exp(code: Code, x: Any) -> Any:
     """2^whole * 2^fraction, the first from its bits and the second from a Chebyshev fit."""
+    builder, form = code.builder, _FORMATS[code.real]
     real, integer = x.type, _integers_like(x, form.bits)
     vanishes = builder.fcmp_ordered("<", x, real(form.cutoff))
     power = builder.fmul(builder.select(vanishes, real(0.0), x), real(1 / math.log(2)))
@@ -61,8 +65,9 @@ def _emit_exp(builder: Any, x: Any, form: _Format) -> Any:
     )
 
 
-def _emit_log(builder: Any, x: Any, form: _Format) -> Any:
+def _emit_log(code: Code, x: Any) -> Any:
     """exponent * log 2 + 2 artanh((m - 1) / (m + 1)), with the mantissa m within sqrt(2) of one."""
+    builder, form = code.builder, _FORMATS[code.real]
     real, integer = x.type, ir.IntType(form.bits)
     bits = builder.bitcast(x, integer)
     offset = builder.sub(bits, builder.bitcast(real(math.sqrt(0.5)), integer))
@@ -81,171 +86,67 @@ def _integers_like(x: Any, bits: int) -> Any:
     return ir.VectorType(ir.IntType(bits), x.type.count) if is_vector else ir.IntType(bits)
 
 
-def _as_intrinsic(emit: Callable[[Any, Any, _Format], Any]) -> Callable[[Any], Any]:
-    def typer(_context: Any, x: Any) -> Any:
-        def generate(_target: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
-            return emit(builder, arguments[0], _FORMATS[x.bitwidth])
+def _extreme(name: str) -> Callable[..., Any]:
+    def emit(code: Code, *pair: Any) -> Any:
+        kind = ir.FunctionType(code.real, [code.real] * 2)
+        llvm = code.builder.module.declare_intrinsic(name, [code.real], kind)
+        return code.builder.call(llvm, pair, fastmath=["nnan", "nsz"])
 
-        return x(x), generate
-
-    function: Callable[[Any], Any] = intrinsic(typer)
-    return function
+    return instruction(emit, float)
 
 
-def _extreme(name: str) -> Callable[[Any, Any], Any]:
-    def typer(_context: Any, first: Any, second: Any) -> Any:
-        def generate(_target: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
-            real = arguments[0].type
-            llvm = builder.module.declare_intrinsic(name, [real], ir.FunctionType(real, [real] * 2))
-            return builder.call(llvm, arguments, fastmath=["nnan", "nsz"])
-
-        return first(first, first), generate
-
-    function: Callable[[Any, Any], Any] = intrinsic(typer)
-    return function
-
-
-def _type_wide(_context: Any) -> Any:
-    def generate(target: Any, builder: Any, _signature: Any, _arguments: Any) -> Any:
-        # Past llvmlite's own `add`, which knows only the attributes that have no value.
-        builder.function.attributes.update(['"prefer-vector-width"="512"'])
-        return target.get_dummy_value()
-
-    return types.void(), generate
-
-
-def _run_at(target: Any, builder: Any, signature: Any, arguments: Any, position: int) -> Any:
+def _products(code: Code, first: Any, first_at: Any, second: Any, second_at: Any) -> Any:
     """LLVM unrolls a loop over a run before it would vectorise it, so the vectors are spelt out."""
-    vector = ir.VectorType(target.get_value_type(signature.args[position].dtype), RUN)
-    array = target.make_array(signature.args[position])(target, builder, arguments[position])
-    return builder.bitcast(builder.gep(array.data, [arguments[position + 1]]), vector.as_pointer())
+    starts = code.at(first, first_at), code.at(second, second_at)
+    return code.builder.fmul(*(code.load(start, RUN) for start in starts))
 
 
-def _run_products(target: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    runs = (_run_at(target, builder, signature, arguments, place) for place in (0, 2))
-    return builder.fmul(*(builder.load(run, align=4) for run in runs))
+def _emit_search(code: Code, *arguments: Any) -> Any:
+    *runs, limit = arguments
+    sums = _products(code, *runs)
+    for shift in (1 << power for power in range(RUN.bit_length() - 1)):
+        shifted = code.shuffle(code.zeros(RUN), sums, range(RUN - shift, 2 * RUN - shift))
+        sums = code.builder.fadd(sums, shifted)
+    return code.builder.ctpop(code.bits(sums, "<=", limit))
 
 
-def _lanes(builder: Any, first: Any, second: Any, chosen: range) -> Any:
-    """The `chosen` lanes of two vectors that are laid end to end."""
-    numbers = ir.VectorType(ir.IntType(32), len(chosen))(list(chosen))
-    return builder.shuffle_vector(first, second, numbers)
+def _emit_strip(code: Code, *arguments: Any) -> None:
+    matrix, at, stride, rows, weights, first, last, out, out_at = arguments
+    totals = {column: code.variable(code.zeros(RUN)) for column in range(0, STRIP, RUN)}
+    with cgutils.for_range(code.builder, last, first) as loop:
+        row = code.builder.zext(code.builder.load(code.at(rows, loop.index)), stride.type)
+        weight = code.broadcast(code.at(weights, loop.index), RUN)
+        for column, total in totals.items():
+            values = code.load(code.at(matrix, at, (row, stride), column), RUN)
+            code.multiply_add(total, weight, values)
+    for column, total in totals.items():
+        code.store(code.at(out, out_at, column), code.builder.load(total))
 
 
-def _type_run_sum(_context: Any, first: Any, first_at: Any, second: Any, second_at: Any) -> Any:
-    def generate(target: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        terms = _run_products(target, builder, signature, arguments)
-        while half := terms.type.count // 2:
-            halves = range(half), range(half, 2 * half)
-            terms = builder.fadd(*(_lanes(builder, terms, terms, part) for part in halves))
-        return builder.extract_element(terms, ir.IntType(32)(0))
-
-    return first.dtype(first, types.intp, first, types.intp), generate
+def _emit_run_exp(code: Code, logs: Any, logs_at: Any, out: Any, out_at: Any) -> None:
+    code.store(code.at(out, out_at), _emit_exp(code, code.load(code.at(logs, logs_at), RUN)))
 
 
-def _type_run_search(
-    _context: Any, first: Any, first_at: Any, second: Any, second_at: Any, limit: Any
-) -> Any:
-    def generate(target: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        sums = _run_products(target, builder, signature, arguments)
-        zeros = sums.type(None)
-        for shift in (1 << power for power in range(RUN.bit_length() - 1)):
-            shifted = _lanes(builder, zeros, sums, range(RUN - shift, 2 * RUN - shift))
-            sums = builder.fadd(sums, shifted)
-        limits = _repeated(builder, arguments[4], RUN)
-        within = builder.bitcast(builder.fcmp_ordered("<=", sums, limits), ir.IntType(RUN))
-        return builder.zext(builder.ctpop(within), target.get_value_type(types.intp))
-
-    return types.intp(first, types.intp, first, types.intp, first.dtype), generate
-
-
-def _type_mask(_context: Any, values: Any, at: Any, limit: Any) -> Any:
-    def generate(target: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        vector = ir.VectorType(arguments[2].type, MASK)
-        array = target.make_array(signature.args[0])(target, builder, arguments[0])
-        start = builder.bitcast(builder.gep(array.data, [arguments[1]]), vector.as_pointer())
-        limits = _repeated(builder, arguments[2], MASK)
-        reached = builder.fcmp_ordered(">=", builder.load(start, align=4), limits)
-        return builder.bitcast(reached, ir.IntType(MASK))
-
-    return types.int64(values, types.intp, values.dtype), generate
-
-
-def _type_strip(
-    _context: Any,
-    matrix: Any,
-    at: Any,
-    rows: Any,
-    weights: Any,
-    first: Any,
-    last: Any,
-    out: Any,
-    to: Any,
-) -> Any:
-    def generate(target: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        matrix, rows, weights, out = (
-            target.make_array(signature.args[place])(target, builder, arguments[place])
-            for place in (0, 2, 3, 6)
-        )
-        vector, stride = ir.VectorType(ir.FloatType(), RUN), builder.extract_value(matrix.shape, 1)
-        totals = [cgutils.alloca_once_value(builder, vector(None)) for _ in range(STRIP // RUN)]
-
-        def run(start: Any, number: int) -> Any:
-            return builder.bitcast(
-                builder.gep(start, [stride.type(RUN * number)]), vector.as_pointer()
-            )
-
-        with cgutils.for_range(builder, arguments[5], arguments[4]) as loop:
-            row, weight = (builder.load(builder.gep(a.data, [loop.index])) for a in (rows, weights))
-            offset = builder.add(arguments[1], builder.mul(builder.zext(row, stride.type), stride))
-            start, weights_run = builder.gep(matrix.data, [offset]), _repeated(builder, weight, RUN)
-            for number, total in enumerate(totals):
-                term = builder.fmul(
-                    weights_run, builder.load(run(start, number), align=4), flags=["contract"]
-                )
-                builder.store(builder.fadd(builder.load(total), term, flags=["contract"]), total)
-        for number, total in enumerate(totals):
-            builder.store(
-                builder.load(total), run(builder.gep(out.data, [arguments[7]]), number), align=4
-            )
-        return target.get_dummy_value()
-
-    index = types.intp
-    return types.void(matrix, index, rows, weights, index, index, out, index), generate
-
-
-def _type_run_exp(_context: Any, source: Any, source_at: Any, out: Any, out_at: Any) -> Any:
-    def generate(target: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        logs, results = (_run_at(target, builder, signature, arguments, place) for place in (0, 2))
-        builder.store(
-            _emit_exp(builder, builder.load(logs, align=4), _FORMATS[32]), results, align=4
-        )
-        return target.get_dummy_value()
-
-    return types.void(source, types.intp, out, types.intp), generate
-
-
-def _repeated(builder: Any, value: Any, count: int) -> Any:
-    first = builder.insert_element(ir.VectorType(value.type, count)(None), value, ir.IntType(32)(0))
-    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), count)(None))
+def _emit_mask(code: Code, values: Any, at: Any, limit: Any) -> Any:
+    return code.bits(code.load(code.at(values, at), MASK), ">=", limit)
 
 
 # For use inside kernels, on float32 or float64. fast_exp must not overflow; fast_log takes only
 # positive normal numbers.
-fast_exp = _as_intrinsic(_emit_exp)
-fast_log = _as_intrinsic(_emit_log)
+fast_exp = instruction(_emit_exp, float)
+fast_log = instruction(_emit_log, float)
 fast_max, fast_min = _extreme("llvm.maxnum"), _extreme("llvm.minnum")
-# Lets the calling kernel use AVX-512, which LLVM avoids on Intel processors unless it is asked.
-use_widest_vectors: Callable[[], None] = intrinsic(_type_wide)
+# Any instruction lets its kernel use AVX-512, and this one does nothing else.
+use_widest_vectors = instruction(lambda code: None)
 # Of the products a.flat[i : i + RUN] * b.flat[j : j + RUN] of two C-ordered arrays of one type,
 # with no check of bounds: run_sum(a, i, b, j) is their sum, and run_search(a, i, b, j, limit)
 # counts their running sums that are at most `limit`.
-run_sum: Callable[[Any, int, Any, int], Any] = intrinsic(_type_run_sum)
-run_search: Callable[[Any, int, Any, int, Any], int] = intrinsic(_type_run_search)
+run_sum = instruction(lambda code, *runs: code.total(_products(code, *runs)), float)
+run_search = instruction(_emit_search, int)
 # run_exp(a, i, b, j) sets b[j : j + RUN] to the exponentials of a[i : i + RUN], in float32.
-run_exp: Callable[[Any, int, Any, int], None] = intrinsic(_type_run_exp)
+run_exp = instruction(_emit_run_exp)
 # mask_at_least(a, i, limit) has a bit for each of a[i : i + MASK], set if it reaches `limit`.
-mask_at_least: Callable[[Any, int, Any], int] = intrinsic(_type_mask)
-# sum_strip(matrix, i, rows, weights, first, last, out, j) sets out[j : j + STRIP] to a sum over n
-# from first to last: weights[n] times the STRIP float32 entries rows[n] rows below matrix.flat[i].
-sum_strip: Callable[..., None] = intrinsic(_type_strip)
+mask_at_least = instruction(_emit_mask, int)
+# sum_strip(matrix, i, stride, rows, weights, first, last, out, j) sets out[j : j + STRIP] to a sum
+# over n from first to last: weights[n] times the entries from matrix.flat[i + rows[n] * stride].
+sum_strip = instruction(_emit_strip)

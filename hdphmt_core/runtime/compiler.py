@@ -19,17 +19,7 @@ _FASTMATH = ("nnan", "nsz", "arcp", "contract", "reassoc")
 def jit(function: Function, signature: Any = None) -> Function:
     """Compile a serial function that releases the GIL. It may assume that no value is NaN.
 
-    Parameters
-    ----------
-    function : callable
-        Of arrays and numbers.
-    signature : numba signature, optional
-        With one, it is compiled at once and for those types alone.
-
-    Returns
-    -------
-    callable
-        A cached numba function.
+    With a numba `signature`, it is compiled at once and for those types alone.
     """
     dispatcher = numba.njit(nogil=True, fastmath=set(_FASTMATH), error_model="numpy")(function)
     if dispatcher is function:  # NUMBA_DISABLE_JIT

@@ -83,27 +83,9 @@ def _merged(old: Any, new: Any, key: str) -> Any:
 
 
 def build(wanted: Callable[..., Built], table: Any, folder: Path = Path()) -> Built:
-    """Construct a record or a part from a config's table.
+    """Construct a record, or the part of an interface that ``table["name"]`` names, from a table.
 
-    Parameters
-    ----------
-    wanted : type
-        An attrs class, or an interface whose part ``table["name"]`` names.
-    table : mapping
-        The settings.
-    folder : path
-        Where relative paths start.
-
-    Returns
-    -------
-    object
-        An instance of `wanted`.
-
-    Examples
-    --------
-    >>> from hdphmt_core import Sampler
-    >>> build(Sampler, {"name": "blocked", "sweeps": 7}).sweeps
-    7
+    Relative paths start at `folder`.
     """
     converter = cattrs.Converter(detailed_validation=False)
     for scalar in _SCALARS:
@@ -124,18 +106,7 @@ def build(wanted: Callable[..., Built], table: Any, folder: Path = Path()) -> Bu
 
 
 def describe(record: Any) -> Any:
-    """The reverse of `build`: every setting of a part, as TOML's and JSON's types.
-
-    Parameters
-    ----------
-    record : object
-        A part or a record.
-
-    Returns
-    -------
-    dict
-        Its table.
-    """
+    """The reverse of `build`: every setting of a part, as TOML's and JSON's types."""
     if attrs.has(type(record)):
         settings = {key: describe(getattr(record, key)) for key in setting_fields(type(record))}
         return {"name": record.name, **settings} if isinstance(record, Part) else settings

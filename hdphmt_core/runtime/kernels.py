@@ -17,18 +17,7 @@ def current_backend() -> Backend:
 
 
 def propagator(transitions: Transitions) -> Propagator:
-    """Belief propagation under `transitions` on the runtime's back end. Keep it for all batches.
-
-    Parameters
-    ----------
-    transitions : Transitions
-        The model's.
-
-    Returns
-    -------
-    Propagator
-        Ready for any batch.
-    """
+    """Belief propagation under `transitions` on the runtime's back end. Keep it for all batches."""
     return current_backend().propagator(transitions)
 
 
@@ -36,16 +25,6 @@ def compiled(function: Function) -> Function:
     """Compile a kernel that Python calls. Those that only kernels call are decorated with `jit`.
 
     The reference back end runs its twin in `hdphmt_reference`, or else its source, uncompiled.
-
-    Parameters
-    ----------
-    function : callable
-        Of arrays and numbers.
-
-    Returns
-    -------
-    callable
-        It runs on the runtime's back end.
     """
     kernel = jit(function)
 
@@ -58,19 +37,9 @@ def compiled(function: Function) -> Function:
 
 
 def compiled_with_callbacks(signature: Any) -> Callable[[Function], Function]:
-    """Compile a kernel that takes other `compiled` functions as arguments.
+    """Compile a kernel that takes other `compiled` functions. numba caches it only by `signature`.
 
     Given plain Python functions instead, the kernel's source runs in the interpreter.
-
-    Parameters
-    ----------
-    signature : numba signature
-        Only with an explicit one does numba cache such a kernel.
-
-    Returns
-    -------
-    callable
-        A decorator.
     """
 
     def decorate(function: Function) -> Function:

@@ -24,16 +24,9 @@ MAX_UNPACKED_BYTES = 16 * 2**30
 
 
 def save_model(path: str | os.PathLike[str], kind: str, content: Any) -> None:
-    """Write a model file, whole or not at all.
+    """Write a model file of a `kind`, such as "denoiser", whole or not at all.
 
-    Parameters
-    ----------
-    path : str or path
-        The file.
-    kind : str
-        What it is for, such as "denoiser".
-    content : object
-        Numbers, text, arrays, tuples, dicts, parts and storable records.
+    `content` may hold numbers, text, arrays, tuples, dicts, parts and storable records.
     """
     arrays: dict[str, Any] = {}
     manifest = {"format": FORMAT, "kind": kind, "content": _encode(content, arrays)}
@@ -43,26 +36,11 @@ def save_model(path: str | os.PathLike[str], kind: str, content: Any) -> None:
 
 
 def load_model(path: str | os.PathLike[str], kind: str | None = None) -> tuple[str, Any]:
-    """Read what `save_model` wrote.
-
-    Parameters
-    ----------
-    path : str or path
-        The file.
-    kind : str, optional
-        Refuse a file of any other kind.
-
-    Returns
-    -------
-    tuple
-        The file's kind and content. Lists come back as tuples.
-    """
+    """The file's kind and content, with lists as tuples. Given a `kind`, any other is refused."""
     try:
         with Path(path).open("rb") as file, np.lib.npyio.NpzFile(file) as arrays:
-            if (
-                sum(member.file_size for member in zipfile.ZipFile(file).infolist())
-                > MAX_UNPACKED_BYTES
-            ):
+            members = zipfile.ZipFile(file).infolist()
+            if sum(member.file_size for member in members) > MAX_UNPACKED_BYTES:
                 raise ModelFileError(f"unpacks to over {MAX_UNPACKED_BYTES >> 30} GiB.")
             manifest = json.loads(arrays["manifest"].tobytes())
             if manifest["format"] > FORMAT:
@@ -112,9 +90,8 @@ def _encode(value: Any, arrays: dict[str, Array]) -> Any:
         is_setting = isinstance(value, Part) and "fitted" not in field.metadata
         item = getattr(value, field.name)
         if is_setting or item is not None or field.default is not None:
-            node.setdefault("settings" if is_setting else "learned", {})[key] = _encode(
-                item, arrays
-            )
+            section = node.setdefault("settings" if is_setting else "learned", {})
+            section[key] = _encode(item, arrays)
     return node
 
 

@@ -166,20 +166,7 @@ def register(plugin: Any) -> Any:
 
 
 def resolve(interface: Callable[..., AnyPart], part: AnyPart | str) -> AnyPart:
-    """Find a part by its name.
-
-    Parameters
-    ----------
-    interface : type
-        Such as `Emission`.
-    part : str or Part
-        A registered name, or a part.
-
-    Returns
-    -------
-    Part
-        `part` itself, or the part of that name with its default settings.
-    """
+    """`part` itself, or the part of that name and `interface`, with its default settings."""
     kind = cast(type[Part], interface)
     if isinstance(part, str):
         return cast(AnyPart, registry().find(kind.kind, part).part())

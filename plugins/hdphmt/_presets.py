@@ -1,7 +1,7 @@
 """Presets: TOML files that compose a task from parts."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -31,11 +31,6 @@ def load_task(task: str, preset: Preset, settings: Mapping[str, Any] | None = No
         raise ConfigError(f"preset {os.fspath(preset)!r}: {error}") from None
     own = {} if path.parent == SHIPPED / task else _unlike_shipped(task, table)
     return built.given(own | dict(_leaves(as_settings(settings))))
-
-
-def ignored_settings(task: Task, keys: Iterable[str], training: bool = False) -> dict[str, str]:
-    """Those of the dotted `keys` that have no effect on `task`, each with the reason."""
-    return task.ignored(keys, training)
 
 
 def _leaves(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:

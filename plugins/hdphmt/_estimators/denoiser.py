@@ -57,11 +57,6 @@ class Restored:
         The posterior mean and standard deviation of each pixel.
     noise : NoiseModel
         The noise that was given or found.
-
-    Other Parameters
-    ----------------
-    source : optional
-        What `measure` reads.
     """
 
     mean: Array

@@ -1,89 +1,20 @@
-"""Vector operations on float32 arrays that LLVM does not find by itself, for kernels."""
+"""Vector operations on flat positions in float32 arrays, for the denoiser's kernels.
+
+Small products keep their sums in registers. LLVM would store them after each row, and the BLAS
+takes longer to start than these products take to run.
+"""
 
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
 
-from hdphmt_core import Array, jit
+from hdphmt_core import Array, Code, instruction, jit
 
 LANES = 64
 # The side of the squares that `transpose` takes, which is also a cache line of float32.
 TILE = 16
-
-
-class Code:
-    """Writes vector instructions into the kernel that is being compiled."""
-
-    def __init__(self, context: Any, builder: Any) -> None:
-        self.builder = builder
-        # The running sums that fit in half of the processor's registers.
-        self.sum_lanes = 256 if "+avx512f" in context.codegen().magic_tuple()[2] else 64
-        # The kernel's plain loops should be as wide as these, which LLVM avoids unless asked.
-        builder.function.attributes.update(['"prefer-vector-width"="512"'])
-
-    def at(self, array: Any, *terms: Any) -> Any:
-        """The address of the element at a sum of terms, each a number or a pair to multiply."""
-        for term in terms:
-            pair = term if isinstance(term, tuple) else (term, 1)
-            first, second = (cgutils.intp_t(x) if isinstance(x, int) else x for x in pair)
-            array = self.builder.gep(array, [self.builder.mul(first, second)])
-        return array
-
-    def loop(self, count: int) -> Any:
-        return cgutils.for_range(self.builder, cgutils.intp_t(count))
-
-    def zeros(self, width: int) -> Any:
-        return ir.Constant(ir.VectorType(ir.FloatType(), width), None)
-
-    def load(self, address: Any, width: int) -> Any:
-        pointer = self.builder.bitcast(address, self.zeros(width).type.as_pointer())
-        return self.builder.load(pointer, align=4)
-
-    def store(self, address: Any, vector: Any) -> None:
-        self.builder.store(vector, self.builder.bitcast(address, vector.type.as_pointer()), align=4)
-
-    def shuffle(self, first: Any, second: Any, lanes: list[int]) -> Any:
-        numbers = ir.VectorType(ir.IntType(32), len(lanes))(lanes)
-        return self.builder.shuffle_vector(first, second, numbers)
-
-    def repeat(self, value: Any, width: int) -> Any:
-        vector = self.builder.insert_element(self.zeros(width), value, ir.IntType(32)(0))
-        return self.shuffle(vector, vector, [0] * width)
-
-    def broadcast(self, address: Any, width: int) -> Any:
-        return self.repeat(self.builder.load(address), width)
-
-    def variable(self, value: Any) -> Any:
-        return cgutils.alloca_once_value(self.builder, value)
-
-    def multiply_add(self, variable: Any, first: Any, second: Any) -> None:
-        product = self.builder.fmul(first, second, flags=["contract"])
-        total = self.builder.fadd(self.builder.load(variable), product, flags=["contract"])
-        self.builder.store(total, variable)
-
-
-def generated(emit: Callable[..., Any], kinds: tuple[Any, ...], result: Any = types.void) -> Any:
-    """An intrinsic's signature and code. `emit` gets a `Code`, then pointers and numbers."""
-    arrays = [kind for kind in kinds if isinstance(kind, types.Array)]
-    if not all(array.layout == "C" and array.dtype == types.float32 for array in arrays):
-        return None
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        def unpacked(kind: Any, value: Any) -> Any:
-            if isinstance(kind, types.Array):
-                return context.make_array(kind)(context, builder, value).data
-            wanted = types.float32 if isinstance(kind, types.Float) else types.intp
-            return context.cast(builder, value, kind, wanted)
-
-        found = emit(Code(context, builder), *map(unpacked, signature.args, arguments))
-        return context.get_dummy_value() if found is None else found
-
-    return result(*kinds), generate
 
 
 def _move(width: int, adds: bool) -> Callable[..., None]:
@@ -91,10 +22,7 @@ def _move(width: int, adds: bool) -> Callable[..., None]:
         target, values = code.at(out, out_at), code.load(code.at(source, source_at), width)
         code.store(target, code.builder.fadd(code.load(target, width), values) if adds else values)
 
-    function: Callable[..., None] = intrinsic(
-        lambda _context, out, out_at, source, at: generated(emit, (out, out_at, source, at))
-    )
-    return function
+    return instruction(emit)
 
 
 def _emit_transpose(code: Code, out: Any, out_at: Any, source: Any, source_at: Any) -> None:
@@ -109,27 +37,18 @@ def _emit_transpose(code: Code, out: Any, out_at: Any, source: Any, source_at: A
 
 def _comparison(sign: str) -> Callable[..., Any]:
     def emit(code: Code, values: Any, at: Any, limit: Any) -> Any:
-        pair = code.load(code.at(values, at), LANES), code.repeat(limit, LANES)
-        return code.builder.bitcast(code.builder.fcmp_ordered(sign, *pair), ir.IntType(LANES))
+        return code.bits(code.load(code.at(values, at), LANES), sign, limit)
 
-    function: Callable[..., Any] = intrinsic(
-        lambda _context, values, at, limit: generated(emit, (values, at, limit), types.int64)
-    )
-    return function
+    return instruction(emit, int)
 
 
-# All take flat positions in C-ordered arrays, and check no bounds.
 # f(out, out_at, source, source_at) copies or adds 8 or 4 values,
 copy_8, copy_4, add_8, add_4 = (_move(width, adds) for adds in (False, True) for width in (8, 4))
 # or transposes a square of `TILE` between arrays whose rows are 64 long.
-transpose: Callable[..., None] = intrinsic(
-    lambda _context, out, out_at, source, at: generated(_emit_transpose, (out, out_at, source, at))
-)
+transpose = instruction(_emit_transpose)
 # f(values, at, limit) compares 64 values with a limit, and gives one bit for each.
 bits_above, bits_at_most = _comparison(">"), _comparison("<=")
-count_bits: Callable[[int], int] = intrinsic(
-    lambda _context, bits: generated(lambda code, x: code.builder.ctpop(x), (bits,), types.int64)
-)
+count_bits = instruction(lambda code, bits: code.builder.ctpop(bits), int)
 
 
 @jit
@@ -152,3 +71,90 @@ def aligned_copy(values: Array) -> Array:
     copy = memory[start : start + values.size].reshape(values.shape)
     copy[...] = values
     return copy
+
+
+# The rows that `multiply` and `add_product` fill at once, and that `correlate_*` do.
+BLOCK_ROWS, CORRELATED_ROWS = 4, 8
+
+
+def _product(code: Code, n_rows: int, n_lanes: int, adds: bool, *arguments: Any) -> None:
+    out, out_at, weights, weights_at, weights_row, weights_step, *rest = arguments
+    rows, rows_at, rows_step, count = rest
+    width = min(n_lanes, code.sum_lanes // n_rows)
+    for lane in range(0, n_lanes, width):
+        targets = [code.at(out, out_at, row * LANES + lane) for row in range(n_rows)]
+        sums = [
+            code.variable(code.load(at, width) if adds else code.zeros(width)) for at in targets
+        ]
+        with cgutils.for_range(code.builder, count) as loop:
+            values = code.load(code.at(rows, rows_at, lane, (loop.index, rows_step)), width)
+            for row, total in enumerate(sums):
+                at = code.at(weights, weights_at, (row, weights_row), (loop.index, weights_step))
+                code.multiply_add(total, code.broadcast(at, width), values)
+        for at, total in zip(targets, sums, strict=True):
+            code.store(at, code.builder.load(total))
+
+
+def _block(n_lanes: int, adds: bool) -> Callable[..., None]:
+    return instruction(lambda code, *values: _product(code, BLOCK_ROWS, n_lanes, adds, *values))
+
+
+def _single(n_lanes: int) -> Callable[..., None]:
+    return instruction(
+        lambda code, *values: _product(code, 1, n_lanes, True, *values[:4], 0, *values[4:])
+    )
+
+
+def _correlation(side: int) -> Callable[..., None]:
+    def emit(code: Code, *arguments: Any) -> None:
+        out, out_at, weights, weights_at, plane, plane_at, plane_step = arguments
+        width = code.sum_lanes // CORRELATED_ROWS
+        with code.loop(LANES // width) as part:
+            targets = [
+                code.at(out, out_at, row * LANES, (part.index, width))
+                for row in range(CORRELATED_ROWS)
+            ]
+            sums = [code.variable(code.load(at, width)) for at in targets]
+            with code.loop(side) as column:
+                taps = [
+                    code.broadcast(code.at(weights, weights_at, line * side, column.index), width)
+                    for line in range(side)
+                ]
+                # Each row of the plane is read once, for all the sums that it is part of.
+                for row in range(CORRELATED_ROWS + side - 1):
+                    place = (row, plane_step), (part.index, width), column.index
+                    values = code.load(code.at(plane, plane_at, *place), width)
+                    for line in range(max(0, row - CORRELATED_ROWS + 1), min(side, row + 1)):
+                        code.multiply_add(sums[row - line], taps[line], values)
+            for at, total in zip(targets, sums, strict=True):
+                code.store(at, code.builder.load(total))
+
+    return instruction(emit)
+
+
+def _emit_dot(code: Code, taps: Any, taps_at: Any, plane: Any, plane_at: Any, step: Any) -> Any:
+    sums = []
+    for lane, width in (0, 16), (16, 4):
+        sums.append(code.variable(code.zeros(width)))
+        for row in range(5):
+            pair = (
+                code.at(taps, taps_at, 20 * row + lane),
+                code.at(plane, plane_at, (row, step), lane),
+            )
+            code.multiply_add(sums[-1], *(code.load(at, width) for at in pair))
+    return code.builder.fadd(*(code.total(code.builder.load(one)) for one in sums))
+
+
+# Products. `_half` is on 32 columns.
+#   for i in range(count):
+#       weight = weights[weights_at + i * weights_step]
+#       out[out_at:][:64] += weight * rows[rows_at + i * rows_step :][:64]
+add_rows, add_rows_half = _single(LANES), _single(LANES // 2)
+# The same for four rows of `out`, 64 apart, whose weights are `weights_row` apart. `multiply`
+# starts from zero.
+multiply, add_product = _block(LANES, adds=False), _block(LANES, adds=True)
+add_product_half = _block(LANES // 2, adds=True)
+# Add to `out` (8, 64) the correlation of a plane with square `weights` of side 8 or 4.
+correlate_8, correlate_4 = _correlation(8), _correlation(4)
+# The sum of 100 taps times 5 rows of 20 values of a plane, whose rows are `step` apart.
+dot_5_by_20 = instruction(_emit_dot, float)

@@ -3,25 +3,23 @@
 import numpy as np
 
 from hdphmt_core import Array, compiled, jit
-from hdphmt_plugins.restore.add_rows import (
-    BLOCK_ROWS,
-    add_product,
-    add_product_half,
-    add_rows,
-    add_rows_half,
-    multiply,
-)
 from hdphmt_plugins.restore.lanes import (
+    BLOCK_ROWS,
     LANES,
     TILE,
     add_4,
     add_8,
+    add_product,
+    add_product_half,
+    add_rows,
+    add_rows_half,
     aligned_zeros,
     bits_at_most,
     copy_4,
     copy_8,
     count_bits,
     lowest_bit,
+    multiply,
     transpose,
 )
 

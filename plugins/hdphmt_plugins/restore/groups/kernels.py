@@ -3,15 +3,16 @@
 import numpy as np
 
 from hdphmt_core import Array, compiled
-from hdphmt_plugins.restore.add_rows import (
+from hdphmt_plugins.restore.groups.filter_kernels import GROUP, smallest
+from hdphmt_plugins.restore.lanes import (
     CORRELATED_ROWS,
+    LANES,
     add_rows,
+    aligned_zeros,
     correlate_4,
     correlate_8,
     dot_5_by_20,
 )
-from hdphmt_plugins.restore.groups.filter_kernels import GROUP, smallest
-from hdphmt_plugins.restore.lanes import LANES, aligned_zeros
 
 # Patches are sought in a window of this many rows and `LANES` columns.
 SEARCH_ROWS = 56

@@ -161,11 +161,6 @@ class WhiteNoise(RecordedNoise):
     sigma : float, optional
         The standard deviation. By default it is estimated, for each channel.
 
-    Other Parameters
-    ----------------
-    record : optional
-        Set by estimation.
-
     Examples
     --------
     >>> import numpy as np, hdphmt
@@ -199,11 +194,6 @@ class CorrelatedNoise(RecordedNoise):
         The standard deviation. By default it is the root of the spectrum's mean.
     spectrum : array_like, optional
         The power at the frequencies of `numpy.fft.fft2`. By default it is estimated.
-
-    Other Parameters
-    ----------------
-    record : optional
-        Set by estimation.
 
     Examples
     --------
@@ -242,11 +232,6 @@ class PoissonGaussianNoise(RecordedNoise):
     ----------
     gain, offset, read_sigma : float or sequence, optional
         One number, or one for each channel.
-
-    Other Parameters
-    ----------------
-    sigma, record : optional
-        Set by estimation.
 
     References
     ----------
@@ -323,11 +308,6 @@ class CorrelatedPoissonGaussianNoise(PoissonGaussianNoise):
     spectrum : array_like, optional
         The power at the frequencies of `numpy.fft.fft2`. By default it is estimated.
 
-    Other Parameters
-    ----------------
-    sigma, record : optional
-        Set by estimation.
-
     Examples
     --------
     >>> import numpy as np, hdphmt
@@ -355,11 +335,6 @@ class CorrelatedPoissonGaussianNoise(PoissonGaussianNoise):
 @attrs.frozen(kw_only=True, eq=False)
 class CameraNoise(RecordedNoise):
     """Correlated noise whose variance follows any curve of brightness, as after a tone curve.
-
-    Other Parameters
-    ----------------
-    sigma, record : optional
-        Set by estimation.
 
     Examples
     --------
@@ -394,11 +369,6 @@ class RicianNoise(RecordedNoise):
     sigma : float, optional
         The standard deviation of white noise in the real part, and in the imaginary part. By
         default it is estimated, with its correlation if the picture has an empty background.
-
-    Other Parameters
-    ----------------
-    record : optional
-        Set by estimation.
 
     References
     ----------
@@ -450,11 +420,6 @@ class VaryingNoise(RecordedNoise):
         Factors of the standard deviation. The array is stretched over the frame.
     planes : array_like of shape (planes,), optional
         Factors of the standard deviation, for the planes in C order.
-
-    Other Parameters
-    ----------------
-    sigma, record : optional
-        Set by estimation.
 
     References
     ----------

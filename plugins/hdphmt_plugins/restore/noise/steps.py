@@ -79,11 +79,6 @@ class MosaicNoise(OneStep):
     base : NoiseModel or str
         The noise of the four planes, in reading order. By default it is chosen.
 
-    Other Parameters
-    ----------------
-    sigma : optional
-        Set by estimation.
-
     Examples
     --------
     >>> import numpy as np, hdphmt
@@ -181,11 +176,6 @@ class StripedNoise(OneStep):
     row_sigma, column_sigma : float, optional
         The offsets' standard deviations. By default they are estimated.
 
-    Other Parameters
-    ----------------
-    sigma : optional
-        Set by estimation.
-
     Examples
     --------
     >>> import numpy as np, hdphmt
@@ -251,11 +241,6 @@ class InterleavedNoise(NoiseStep):
     ----------
     detectors : sequence of NoiseModel or str
         Each is estimated from its own planes. By default there are two, and both are chosen.
-
-    Other Parameters
-    ----------------
-    sigma : optional
-        Set by estimation.
 
     Examples
     --------

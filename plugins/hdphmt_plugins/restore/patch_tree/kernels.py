@@ -4,8 +4,15 @@ import numpy as np
 
 from hdphmt_core import Array, compiled, jit
 from hdphmt_plugins.features.dct import AREA, N_FLIPS, SIDE
-from hdphmt_plugins.restore.add_rows import BLOCK_ROWS, add_rows, multiply
-from hdphmt_plugins.restore.lanes import LANES, aligned_zeros, bits_above, lowest_bit
+from hdphmt_plugins.restore.lanes import (
+    BLOCK_ROWS,
+    LANES,
+    add_rows,
+    aligned_zeros,
+    bits_above,
+    lowest_bit,
+    multiply,
+)
 
 # Patches whose products of coefficients are formed at once, so that these stay in L2.
 _CHUNK = 96
