@@ -22,7 +22,7 @@ from hdphmt._presets import load_task
 from hdphmt_core import Array, NoisyBlock, Rng, progress
 from hdphmt_plugins.restore.neighbours import blend
 from hdphmt_plugins.restore.neighbours.blend import estimates
-from hdphmt_plugins.restore.neighbours.series import Series
+from hdphmt_plugins.restore.neighbours.pilot import RelatedPlanes
 from hdphmt_plugins.restore.task import Stages
 
 SIDE = 64
@@ -55,10 +55,10 @@ def samples(clean: Array, preset: str, rounds: int, rng: Rng) -> tuple[Array, Ar
     noise = rng.standard_normal(clean.shape)[:, None, None] * rng.choice([1, 1, 1, 1, 1.01, 0.96])
     block = NoisyBlock(clean[:, None, None] + sigma * noise, np.full((1, 1, 1, 1), sigma**2))
     task = load_task("denoise", preset, None).with_prior()
-    series = Series.from_block(block, Stages(task.model, task.stages, (), 0))
-    found = estimates(series, rounds)
+    related = RelatedPlanes.from_block(block, Stages(task.model, task.stages, (), 0))
+    found = estimates(related, rounds)
     power, rows = blend.residual_power(found), []
-    errors = (series.planes - noise) / found.unit - found.last
+    errors = (related.planes - noise) / found.unit - found.last
     for place in np.ndindex(block.pixels.shape[:2]):
         chosen = rng.integers(SIDE**2, size=SAMPLES // len(clean))
         steps, factors, logs = (

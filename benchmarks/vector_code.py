@@ -6,7 +6,7 @@ import numba
 import numpy as np
 
 from hdphmt_core import Array
-from hdphmt_plugins.restore.lanes import correlate_8, dot_5_by_20, multiply
+from hdphmt_plugins.restore.vector_code import correlate_8, dot_5_by_20, multiply
 
 REPEATS = 2000
 jit = numba.njit(fastmath=True)

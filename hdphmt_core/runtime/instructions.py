@@ -99,7 +99,7 @@ def instruction(emit: Callable[..., Any], gives: type | None = None) -> Callable
             found = emit(code, *map(unpacked, kinds, cgutils.unpack_tuple(builder, arguments[0])))
             return found if gives else context.get_dummy_value()
 
-        result = {None: types.void, int: types.int64, float: reals[0]}[gives]
+        result = reals[0] if gives is float else types.int64 if gives else types.void
         return result(types.StarArgTuple.from_types(kinds)), generate
 
     function: Callable[..., Any] = intrinsic(typer)

@@ -44,7 +44,7 @@ PUBLIC = {
         word_start WienerEmission Inner NoisyBlock Pass StackPass Operator
         thread_count
         ConditionalEmission StickySampler Tally bind simulate_values truncation_binds
-        warn_if_unsettled ImpossibleError Beam PROBABILITY_FLOOR
+        Code instruction warn_if_unsettled ImpossibleError Beam PROBABILITY_FLOOR
     """,
 }
 

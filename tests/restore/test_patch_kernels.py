@@ -11,7 +11,7 @@ import hdphmt
 from hdphmt_plugins.emissions.zero_mean_gaussian import ZeroMeanGaussian
 from hdphmt_plugins.features import dct, patch_grid
 from hdphmt_plugins.restore.blur import blur
-from hdphmt_plugins.restore.groups import filter_kernels as group_kernels
+from hdphmt_plugins.restore.groups import kernels as group_kernels
 from hdphmt_plugins.restore.groups import kernels as search_kernels
 from hdphmt_plugins.restore.patch_tree import kernels as tree_kernels
 from hdphmt_reference import filters as reference_filters

@@ -5,11 +5,12 @@ Here level 0 is the finest.
 
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from typing import ClassVar
 
 import attrs
 import numpy as np
 
-from hdphmt_core import Array, Forest, Schedule, Topology, compiled
+from hdphmt_core import Array, FeatureTransform, Forest, Schedule, Topology, compiled
 from hdphmt_plugins.features.dct import AREA, DCT, DCT32, SIDE, pixel_covariance
 
 N_LEVELS = 3
@@ -162,3 +163,18 @@ def _batches(
 
 def patch_corners(tops: Array, lefts: Array) -> Array:
     return np.stack([np.repeat(tops, len(lefts)), np.tile(lefts, len(tops))], axis=1)
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class PatchPyramid(FeatureTransform):
+    """Three levels of 2x2 means. A node holds an 8x8 patch's DCT, without the mean."""
+
+    name: ClassVar[str] = "patch-pyramid"
+
+    def forward(self, image: Array) -> list[Array]:
+        planes = pyramid(image)
+        levels = [
+            dct_coefficients(plane, patch_corners(*axes))[:, 1:].reshape(*map(len, axes), AREA - 1)
+            for plane, axes in zip(planes, grid(planes[0].shape, (0, 0)), strict=True)
+        ]
+        return levels[::-1]

@@ -86,12 +86,8 @@ class ResidualCheck:
             return Removed()
         power, total, extra, skewness, finest = np.concatenate(self._cells).T
         least, typical = np.quantile(total, [0.15, 0.5])
-        flattest, extra, finest = (
-            np.quantile(power, 0.95),
-            np.median(extra),
-            np.quantile(finest, 0.15),
-        )
-        return Removed(flattest, typical, least, extra, skewness.mean(), finest)
+        flattest, finest = np.quantile(power, 0.95), np.quantile(finest, 0.15)
+        return Removed(flattest, typical, least, np.median(extra), skewness.mean(), finest)
 
     @property
     def is_smoother(self) -> bool:

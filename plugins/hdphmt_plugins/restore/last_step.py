@@ -190,11 +190,9 @@ def _threshold(scores: Array, area: float) -> float:
 
 
 def _enlarged(planes: Array, step: int, shape: tuple[int, ...]) -> Array:
-    return (
-        planes.repeat(step, -2).repeat(step, -1)[..., : shape[-2], : shape[-1]]
-        if step > 1
-        else planes
-    )
+    if step == 1:
+        return planes
+    return planes.repeat(step, -2).repeat(step, -1)[..., : shape[-2], : shape[-1]]
 
 
 def _blurred_deviation(lags: Array, width: float, shape: tuple[int, ...]) -> Array:

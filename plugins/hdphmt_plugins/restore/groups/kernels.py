@@ -1,18 +1,213 @@
-"""The compiled search for similar patches, and the correction's filters. Values are float32."""
+"""The compiled loops that find groups of similar patches and filter them. Values are float32."""
 
 import numpy as np
 
-from hdphmt_core import Array, compiled
-from hdphmt_plugins.restore.groups.filter_kernels import GROUP, smallest
-from hdphmt_plugins.restore.lanes import (
+from hdphmt_core import Array, compiled, jit
+from hdphmt_plugins.restore.vector_code import (
+    BLOCK_ROWS,
     CORRELATED_ROWS,
     LANES,
+    TILE,
+    add_4,
+    add_8,
+    add_product,
+    add_product_half,
     add_rows,
+    add_rows_half,
     aligned_zeros,
+    bits_at_most,
+    copy_4,
+    copy_8,
     correlate_4,
     correlate_8,
+    count_bits,
     dot_5_by_20,
+    lowest_bit,
+    multiply,
+    transpose,
 )
+
+# A group's scatter and its right-hand sides then fill one row of lanes together.
+GROUP = LANES // 2
+_BISECTIONS = 16
+
+
+@jit
+def smallest(distances: Array, low: float) -> Array:
+    """Positions of the 32 least `distances`, most of which are over `low`, the least first."""
+    whole = len(distances) // LANES * LANES
+    # The minima of 32 disjoint sets bound the answer, and bisection then needs only to count.
+    minima = np.full(GROUP, np.inf, np.float32)
+    sets = distances.reshape(-1, GROUP)
+    for row in range(len(sets)):
+        for column in range(sets.shape[1]):
+            value = sets[row, column]
+            minima[column] = value if value < minima[column] else minima[column]
+    high, found = minima.max(), len(distances)
+    for _ in range(_BISECTIONS):
+        middle, count = np.float32(0.3 * low + 0.7 * high), 0
+        for start in range(0, whole, LANES):
+            count += count_bits(bits_at_most(distances, start, middle))
+        if count < GROUP:
+            low = float(middle)
+        else:
+            high, found = middle, count
+        if found < GROUP + 8:
+            break
+    # An insertion sort of the few that are left, in which the last slot is scratch.
+    positions, values = np.zeros(GROUP + 1, np.int64), np.full(GROUP + 1, np.inf, np.float32)
+    size = 0
+    for start in range(0, len(distances), LANES):
+        bits = bits_at_most(distances, start, high) if start < whole else (1 << GROUP) - 1
+        while bits:
+            position, bits = start + lowest_bit(bits), bits & (bits - 1)
+            value, slot, size = distances[position], size, min(size + 1, GROUP)
+            while slot > 0 and values[slot - 1] > value:
+                positions[slot], values[slot] = positions[slot - 1], values[slot - 1]
+                slot -= 1
+            positions[slot], values[slot] = position, value
+    return positions[:GROUP]
+
+
+@compiled
+def filter_groups(
+    noisy: Array,
+    pilot: Array,
+    members: Array,
+    rows: Array,
+    window: Array,
+    precision: Array,
+    mean_gains: Array,
+    leak: float,
+    ridge: float,
+) -> Array:
+    """Wiener-filter each group of `noisy` (H, W) with a Gaussian fitted to it in `pilot`.
+
+    The mean moves from the pilot's towards the noisy one by `mean_gains` (G,). The covariance is
+    the scatter of the pilot plus `leak` of the residual, over `ridge`. The noise has unit variance
+    and `precision` (64, 64), which is empty if it is white. Returns the weighted sums of the
+    estimates and the sums of the weights, (2, H, W). A patch takes the `rows` (R,) below its
+    corner, which lie in several planes if those are set one above the other, and `window` (R, side)
+    weights its pixels.
+    """
+    side, area, width = window.shape[1], window.size, noisy.shape[1]
+    sums = np.zeros((2, noisy.shape[0], width), np.float32)
+    basis, patches, system = aligned_zeros(GROUP), aligned_zeros(GROUP), aligned_zeros(GROUP)
+    solved, columns, means = aligned_zeros(GROUP), aligned_zeros(LANES), aligned_zeros(3)
+    whitened = aligned_zeros(GROUP) if len(precision) else basis
+    starts, lines = np.empty(GROUP, np.int64), rows * width
+    taper, weights = window.ravel(), np.zeros(LANES, np.float32)
+    flat_pilot, flat_noisy, flat_sums = pilot.ravel(), noisy.ravel(), sums.reshape(2, -1)
+    totals, total_weights, flat_patches = flat_sums[0], flat_sums[1], patches.reshape(patches.size)
+    for group in range(len(members)):
+        for member in range(GROUP):
+            starts[member] = members[group, member, 0] * width + members[group, member, 1]
+        _gather(flat_pilot, starts, lines, side, basis)
+        _gather(flat_noisy, starts, lines, side, patches)
+        _centre(basis, patches, means, mean_gains[group], leak)
+        # By Woodbury's identity the estimates are combinations of the basis, found in 32 unknowns.
+        for pixel in range(0, area, TILE):
+            for member in range(0, GROUP, TILE):
+                transpose(columns, pixel * LANES + member, basis, member * LANES + pixel)
+                transpose(columns, pixel * LANES + GROUP + member, patches, member * LANES + pixel)
+        for at in range(0, GROUP * LANES, BLOCK_ROWS * LANES):
+            if len(precision):
+                multiply(whitened, at, basis, at, LANES, 1, precision, 0, LANES, area)
+            multiply(system, at, whitened, at, LANES, 1, columns, 0, LANES, area)
+        share = np.float32(1 / (1 + _solve(system, solved, ridge)))
+        for member in range(0, GROUP, BLOCK_ROWS):
+            at = GROUP + member
+            multiply(patches, member * LANES, solved, at, 1, LANES, basis, 0, LANES, GROUP)
+        for pixel in range(area):
+            weights[pixel] = share * taper[pixel]
+        for member in range(GROUP):
+            for pixel in range(len(weights)):
+                patches[member, pixel] = weights[pixel] * (means[2, pixel] - patches[member, pixel])
+        _scatter(totals, starts, lines, side, flat_patches, LANES)
+        _scatter(total_weights, starts, lines, side, weights, 0)
+    return sums
+
+
+@jit
+def _gather(flat: Array, starts: Array, lines: Array, side: int, patches: Array) -> None:
+    for row in range(len(lines)):
+        line = lines[row]
+        for member in range(GROUP):
+            target, source = member * LANES + row * side, starts[member] + line
+            if side == 8:
+                copy_8(patches, target, flat, source)
+            elif side == 4:
+                copy_4(patches, target, flat, source)
+            else:
+                for column in range(side):
+                    patches[member, row * side + column] = flat[source + column]
+
+
+@jit
+def _scatter(
+    flat: Array, starts: Array, lines: Array, side: int, patches: Array, step: int
+) -> None:
+    """Add to a plane each member's patch, which starts `step` after the last one's."""
+    for member in range(GROUP):
+        start = starts[member]
+        for row in range(len(lines)):
+            target, source = start + lines[row], member * step + row * side
+            if side == 8:
+                add_8(flat, target, patches, source)
+            elif side == 4:
+                add_4(flat, target, patches, source)
+            else:
+                for column in range(side):
+                    flat[target + column] += patches[source + column]
+
+
+@jit
+def _centre(basis: Array, patches: Array, means: Array, mean_gain: float, leak: float) -> None:
+    """Turn both sets of patches into deviations. `means` (3, 64) gets theirs, and the group's."""
+    share = np.full(1, 1 / GROUP, np.float32)
+    means[:2] = 0
+    add_rows(means, 0, share, 0, 0, basis, 0, LANES, GROUP)
+    add_rows(means, LANES, share, 0, 0, patches, 0, LANES, GROUP)
+    for pixel in range(means.shape[1]):
+        means[2, pixel] = means[0, pixel] + mean_gain * (means[1, pixel] - means[0, pixel])
+    for member in range(GROUP):
+        for pixel in range(means.shape[1]):
+            smooth = basis[member, pixel] - means[0, pixel]
+            residual = patches[member, pixel] - means[1, pixel] - smooth
+            basis[member, pixel] = smooth + np.float32(leak) * residual
+            patches[member, pixel] -= means[2, pixel]
+
+
+@jit
+def _solve(system: Array, solved: Array, ridge: float) -> float:
+    """From [A | B] (32, 64), which is spent, make `solved` [. | -(A + ridge I)^-1 B], by a blocked
+    LDL factorisation. Returns about the effective rank of A."""
+    freedom = 0.0
+    for first in range(0, GROUP, BLOCK_ROWS):
+        for row in range(first, first + BLOCK_ROWS):
+            # Rounding in A grows with its entries, and must not be left to outweigh the ridge.
+            solved[row, 0] = ridge + 1e-5 * system[row, row]
+        add_product(system, first * LANES, solved, first, 1, LANES, system, 0, LANES, first)
+        for row in range(first, first + BLOCK_ROWS):
+            done = first * LANES
+            add_rows(
+                system, row * LANES, solved, done + row, LANES, system, done, LANES, row - first
+            )
+            scale = np.float32(-1) / (max(system[row, row], np.float32(0)) + solved[row, 0])
+            freedom += 1 + ridge * scale
+            for column in range(system.shape[1]):
+                solved[row, column] = scale * system[row, column]
+    for end in range(GROUP, 0, -BLOCK_ROWS):
+        at, done = (end - BLOCK_ROWS) * LANES, end * LANES + GROUP
+        count = GROUP - end
+        add_product_half(solved, at + GROUP, solved, at + end, LANES, 1, solved, done, LANES, count)
+        for below in range(end - 1, end - BLOCK_ROWS, -1):
+            at, done = (below - 1) * LANES, below * LANES + GROUP
+            add_rows_half(
+                solved, at + GROUP, solved, at + below, 1, solved, done, LANES, end - below
+            )
+    return freedom
+
 
 # Patches are sought in a window of this many rows and `LANES` columns.
 SEARCH_ROWS = 56

@@ -12,9 +12,14 @@ import numpy as np
 
 from hdphmt_core import Array, parallel_map
 from hdphmt_plugins.features.dct import pixel_covariance
-from hdphmt_plugins.restore.groups.filter_kernels import GROUP, filter_groups
-from hdphmt_plugins.restore.groups.kernels import SEARCH_ROWS, match_across_planes, match_patches
-from hdphmt_plugins.restore.lanes import LANES
+from hdphmt_plugins.restore.groups.kernels import (
+    GROUP,
+    SEARCH_ROWS,
+    filter_groups,
+    match_across_planes,
+    match_patches,
+)
+from hdphmt_plugins.restore.vector_code import LANES
 
 _BAND_ROWS = 48  # of a picture, in one piece of work
 _MATCHED_COMPONENTS = 4  # the strongest ones

@@ -14,10 +14,9 @@ import numpy as np
 from hdphmt_core import Array
 from hdphmt_plugins.restore.blur import blur
 from hdphmt_plugins.restore.groups.refine import Round, refine
-from hdphmt_plugins.restore.neighbours import spectra
+from hdphmt_plugins.restore.neighbours import alignment
 from hdphmt_plugins.restore.neighbours.alignment import drift
-from hdphmt_plugins.restore.neighbours.pilot import pilot
-from hdphmt_plugins.restore.neighbours.series import Series
+from hdphmt_plugins.restore.neighbours.pilot import RelatedPlanes, pilot
 from hdphmt_plugins.restore.patch_tree.tuning import GRAIN_VARIANCE
 
 FITTED = Path(__file__).with_name("fitted.json")
@@ -50,7 +49,7 @@ class Estimates:
     """All are (T, Z, C, H, W), or one plane of that, in units of the noise that is not shared.
 
     `first` and `last` are the results of those rounds, and `spread` is the last one's cubes less
-    its flat patches. `unit` is in the series' units, and `sigma` the same in grey levels.
+    its flat patches. `unit` is in the planes' units, and `sigma` the same in grey levels.
     """
 
     noisy: Array
@@ -68,19 +67,19 @@ class Estimates:
         return Estimates(*(one[place] if isinstance(one, np.ndarray) else one for one in values))
 
 
-def estimates(series: Series, rounds: int) -> Estimates:
-    n_times, n_depths, _, height, width = series.planes.shape
-    spectrum = spectra.noise_spectrum(series.lags, (height, width))
+def estimates(related: RelatedPlanes, rounds: int) -> Estimates:
+    n_times, n_depths, _, height, width = related.planes.shape
+    spectrum = alignment.noise_spectrum(related.lags, (height, width))
     # A volume drifts as a whole, so its middle plane stands for it.
-    shifts = drift(spectra.structure(series.planes[:, n_depths // 2], spectrum))
-    found = pilot(series, shifts)
+    shifts = drift(alignment.structure(related.planes[:, n_depths // 2], spectrum))
+    found = pilot(related, shifts)
     unit = found.noise**0.5
     noisy, start, variance = found.noisy, found.mean, found.variance
     if unit != 1:
         noisy, start, variance = noisy / unit, start / unit, variance / unit**2
     shared = found.shared_variance / unit**2
     del found
-    sigma = unit * float(np.sqrt(np.sum(series.synthesis**2) / len(series.synthesis)))
+    sigma = unit * float(np.sqrt(np.sum(related.synthesis**2) / len(related.synthesis)))
 
     def refined(current: Array, plan: Round, axis: int, phase: int) -> Array:
         moves, results = np.zeros((n_depths, 2)) if axis else shifts, []
@@ -88,7 +87,7 @@ def estimates(series: Series, rounds: int) -> Estimates:
         for a, b, c in zip(
             *(np.moveaxis(one, (1 - axis, 2), (0, 1)) for one in whole), strict=True
         ):
-            results.append(refine(a, b, c, series.lags, plan, phase, moves))
+            results.append(refine(a, b, c, related.lags, plan, phase, moves))
         return np.moveaxis(np.stack(results), (0, 1), (1 - axis, 2))
 
     first = last = start

@@ -4,14 +4,81 @@ An orthonormal transform leaves independent noise as it is, so each plane of coe
 picture for the preset's stages. What the planes share gathers in the first few.
 """
 
+from typing import Self
+
 import attrs
 import numpy as np
 
-from hdphmt_core import Array, parallel_map
+from hdphmt_core import Array, Estimate, Inner, NoisyBlock, NoisyPicture, parallel_map
 from hdphmt_plugins.restore.blur import blur, dct, inverse_dct
-from hdphmt_plugins.restore.neighbours import spectra
+from hdphmt_plugins.restore.components import Components
+from hdphmt_plugins.restore.neighbours import alignment
 from hdphmt_plugins.restore.neighbours.alignment import registered, unregistered
-from hdphmt_plugins.restore.neighbours.series import Series
+
+
+@attrs.frozen(eq=False)
+class RelatedPlanes:
+    """`planes` (T, Z, C, H, W) are float32 components whose noise has variance 1 and `lags`.
+
+    `synthesis` (C, C) takes them back to the channels of `source`, less `offset`.
+    """
+
+    planes: Array
+    lags: Array
+    synthesis: Array
+    offset: Array
+    source: NoisyBlock
+    inner: Inner
+
+    @classmethod
+    def from_block(cls, block: NoisyBlock, inner: Inner) -> Self:
+        shape = block.pixels.shape
+        parts = Components.from_picture(as_one_picture(block))
+        variances = np.maximum(parts.noise_variances, 1e-4 * parts.noise_variances.max())
+        units = np.sqrt(variances)
+
+        def stacked(tall: Array) -> Array:
+            return np.moveaxis(tall.reshape(shape[2], *shape[:2], *shape[3:]), 0, 2)
+
+        planes = stacked(parts.planes) / units.astype(np.float32)[:, None, None]
+        lags = parts.autocovariances / variances[:, None, None]
+        synthesis = np.linalg.inv(parts.analysis) * units
+        offset = stacked(parts.offset).astype(np.float32)
+        return cls(np.ascontiguousarray(planes), lags, synthesis, offset, block, inner)
+
+    def denoise(
+        self, plane: Array, scale: float = 1.0, noise: float = 1.0, draft: bool = False
+    ) -> tuple[Array, Array]:
+        """The stages' mean and variance for components (C, H, W) with noise of variance `noise`.
+
+        The stages see it divided by `scale`, which should bring it to the contrast of one plane.
+        """
+        pixels = np.tensordot(self.synthesis / scale, plane, 1)[None, None]
+        lags = self.source.autocovariance * (noise / scale**2)
+        found = self.inner(
+            attrs.evolve(self.source, pixels=pixels, autocovariance=lags), draft=draft
+        )
+        mean = np.tensordot(np.linalg.inv(self.synthesis) * scale, found.mean[0, 0], 1)
+        # The stages give no covariance between channels, so the components share one variance.
+        variance = found.variance[0, 0].sum(axis=0) * (scale**2 / np.sum(self.synthesis**2))
+        return mean.astype(np.float32), variance.astype(np.float32)[None]
+
+    def to_channels(
+        self, place: tuple[int, ...], mean: Array, variance: Array, unit: float
+    ) -> Estimate:
+        """The estimate of the plane at `place`, from that of its components over `unit`."""
+        return Estimate(
+            np.tensordot(self.synthesis * unit, mean, 1) + self.offset[place],
+            np.tensordot((self.synthesis * unit) ** 2, variance, 1),
+        )
+
+
+def as_one_picture(block: NoisyBlock) -> NoisyPicture:
+    """The planes one above the other."""
+    channels, _, width = block.pixels.shape[2:]
+    tall = np.moveaxis(block.pixels, 2, 0).reshape(channels, -1, width)
+    return NoisyPicture(tall, block.autocovariance)
+
 
 # Structure is cut where its local power is under this many times the noise's.
 _GARROTE = 2.0
@@ -37,17 +104,17 @@ class Pilot:
     shared_variance: Array
 
 
-def pilot(series: Series, shifts: Array) -> Pilot:
+def pilot(related: RelatedPlanes, shifts: Array) -> Pilot:
     """`shifts` (T, 2) are the drift along the first axis, which the transform follows."""
-    sides = series.planes.shape[-2:]
-    planes = registered(series.planes, shifts)
-    shape, spectrum = planes.shape, spectra.noise_spectrum(series.lags, planes.shape[-2:])
+    sides = related.planes.shape[-2:]
+    planes = registered(related.planes, shifts)
+    shape, spectrum = planes.shape, alignment.noise_spectrum(related.lags, planes.shape[-2:])
     flat = planes.reshape(-1, *shape[2:])
-    structures = spectra.structure(flat, spectrum)
+    structures = alignment.structure(flat, spectrum)
     shown = _above_noise(structures).reshape(*shape[:2], -1)
     basis = np.kron(_basis(shown), _basis(shown.swapaxes(0, 1)))
     coefficients = np.tensordot(basis, flat, 1)
-    noises = noise_levels(coefficients, series.lags)
+    noises = noise_levels(coefficients, related.lags)
     strengths = _above_noise(np.tensordot(basis / np.sqrt(noises[:, None]), structures, 1))
     strengths = np.mean(strengths**2, axis=(1, 2, 3))
 
@@ -57,7 +124,7 @@ def pilot(series: Series, shifts: Array) -> Pilot:
             return _wiener(plane, noise * spectrum)
         scale = max(abs(float(basis[number].sum())), 1.0)
         # The groups make up for a draft, except in the first plane, which holds all that is still.
-        return series.denoise(plane, scale, noise, draft=number > 0)
+        return related.denoise(plane, scale, noise, draft=number > 0)
 
     means, variances = np.empty_like(flat), np.empty_like(flat[:, :1])
     for number, found in enumerate(parallel_map(denoise, range(len(basis)))):
@@ -68,7 +135,7 @@ def pilot(series: Series, shifts: Array) -> Pilot:
         return unregistered(canvas, moves, sides)
 
     mean, level = back(basis.T, means, shifts), float(np.median(noises))
-    noisy, shared = series.planes, np.zeros((*shape[:2], 1, 1, 1), np.float32)
+    noisy, shared = related.planes, np.zeros((*shape[:2], 1, 1, 1), np.float32)
     gains = np.ones(len(basis), np.float32)
     if noises.max() > 1.05 * level:
         gains = np.sqrt(np.minimum(level / noises, 1), dtype=np.float32)
@@ -96,7 +163,7 @@ def _basis(shown: Array) -> Array:
 def _wiener(plane: Array, spectrum: Array) -> tuple[Array, Array]:
     """For a plane with too little in it to be worth the stages' time."""
     coefficients = dct(plane)
-    ratio = spectra.signal_to_noise((coefficients / np.sqrt(spectrum))[None])
+    ratio = alignment.signal_to_noise((coefficients / np.sqrt(spectrum))[None])
     gains = ratio / (1 + ratio)
     gains[:, 0, 0] = 1
     return inverse_dct(gains * coefficients), np.full(1, np.mean(gains * spectrum))
@@ -134,7 +201,7 @@ def _block_powers(planes: Array, lags: Array) -> Array:
     if not all(sides):
         return np.zeros((len(planes), 0))
     top, left = ((whole - side) // 2 for whole, side in zip(planes.shape[-2:], sides, strict=True))
-    spectrum = spectra.noise_spectrum(lags, tuple(sides))
+    spectrum = alignment.noise_spectrum(lags, tuple(sides))
     # The frequencies that carry the noise, without those that carry most of the picture.
     weights = np.minimum(spectrum, 1) ** 2
     weights[:, : sides[0] // 3, : sides[1] // 3] = 0

@@ -19,10 +19,10 @@ from hdphmt_core import (
 )
 from hdphmt_plugins.restore.components import related_channels
 from hdphmt_plugins.restore.filling import filled
-from hdphmt_plugins.restore.neighbours import blend, spectra
+from hdphmt_plugins.restore.neighbours import alignment, blend
 from hdphmt_plugins.restore.neighbours.alignment import related_sets
 from hdphmt_plugins.restore.neighbours.blend import estimates
-from hdphmt_plugins.restore.neighbours.series import Series, as_one_picture
+from hdphmt_plugins.restore.neighbours.pilot import RelatedPlanes, as_one_picture
 
 _MIN_SIDE = 4
 
@@ -70,13 +70,13 @@ class Neighbours(StackPass):
         if len(block.pixels) == 1:  # drift is followed along the first axis
             found = self._denoise(attrs.evolve(block, pixels=block.pixels.swapaxes(0, 1)), inner)
             return Estimate(found.mean.swapaxes(0, 1), found.variance.swapaxes(0, 1))
-        series = Series.from_block(block, inner)
-        rounds = estimates(series, self.rounds)
+        related = RelatedPlanes.from_block(block, inner)
+        rounds = estimates(related, self.rounds)
         power = blend.residual_power(rounds)
 
         def finish(place: tuple[int, ...]) -> Estimate:
             mean, variance = blend.blended(rounds.plane(place), power, self.rounds)
-            return series.to_channels(place, mean, variance, rounds.unit)
+            return related.to_channels(place, mean, variance, rounds.unit)
 
         places = list(np.ndindex(block.pixels.shape[:2]))
         means, variances = np.empty((2, *block.pixels.shape), np.float32)
@@ -91,8 +91,8 @@ def _related_planes(block: NoisyBlock) -> list[tuple[Array, Array]]:
     lags = np.einsum("aayx->ayx", block.autocovariance)
     variances = np.maximum(lags.max(axis=(1, 2), keepdims=True), 1e-4 * lags.max())
     planes = (block.pixels / np.sqrt(variances)).astype(np.float32).reshape(-1, *plane_shape)
-    spectrum = spectra.noise_spectrum(lags / variances, block.pixels.shape[-2:])
-    shown = spectra.structure(planes, spectrum)
+    spectrum = alignment.noise_spectrum(lags / variances, block.pixels.shape[-2:])
+    shown = alignment.structure(planes, spectrum)
     shown = shown.reshape(n_times, n_depths, *shown.shape[1:])
     along = (
         related_sets(lines.reshape(len(lines), -1, *shown.shape[-2:]))

@@ -19,7 +19,7 @@ from hdphmt_plugins.restore.noise.levels import (
 from hdphmt_plugins.restore.noise.record import at_places
 from hdphmt_plugins.restore.noise.regression import penalty
 from hdphmt_plugins.restore.noise.stabiliser import Stabiliser
-from hdphmt_plugins.restore.noise.statistics import BlockStatistics
+from hdphmt_plugins.restore.noise.statistics import BlockStatistics, once
 
 _MAX_CELLS = 64
 _MIN_CELLS = 9
@@ -88,14 +88,8 @@ class Trend:
     period: int = 1
 
 
+@once
 def plane_trend(statistics: BlockStatistics) -> Trend:
-    if statistics.trend is None:
-        statistics.trend = _plane_trend(statistics)
-    found: Trend = statistics.trend
-    return found
-
-
-def _plane_trend(statistics: BlockStatistics) -> Trend:
     """A drift, detectors in turn, or unrelated planes; if one is much likelier than none."""
     count = statistics.sample.shape[0]
     if len(np.unique(_plane_of(statistics, statistics.blocks.corners))) < 2:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import cache, wraps
+from functools import cache
 
 import attrs
 import numpy as np
@@ -12,7 +12,7 @@ from hdphmt_plugins.restore.noise.blocks import DCT, RADIUS, SIDE
 from hdphmt_plugins.restore.noise.levels import MIN_GROUP, Levels, brightness_groups
 from hdphmt_plugins.restore.noise.regression import penalty
 from hdphmt_plugins.restore.noise.stabiliser import Stabiliser, rician_moments
-from hdphmt_plugins.restore.noise.statistics import BlockStatistics
+from hdphmt_plugins.restore.noise.statistics import BlockStatistics, once
 
 # Values pile up at zero photons by themselves. Only a pile above this many is clipping.
 _PHOTONS_AT_CLIPPING = 2.0
@@ -21,18 +21,6 @@ _PHOTONS_AT_CLIPPING = 2.0
 _CLEAN_PHOTOGRAPH_SCORE = 0.9
 
 Law = Callable[[BlockStatistics], list[Stabiliser]]
-
-
-def _once(law: Law) -> Law:
-    """The same stabilisers each time, by which the statistics knows the spectra that it has."""
-
-    @wraps(law)
-    def kept(statistics: BlockStatistics) -> list[Stabiliser]:
-        if law.__name__ not in statistics.laws:
-            statistics.laws[law.__name__] = law(statistics)
-        return statistics.laws[law.__name__]
-
-    return kept
 
 
 def costs(statistics: BlockStatistics) -> dict[str, float]:
@@ -54,7 +42,7 @@ def constant(statistics: BlockStatistics) -> list[Stabiliser]:
     ]
 
 
-@_once
+@once
 def linear(statistics: BlockStatistics) -> list[Stabiliser]:
     if not statistics.is_large_enough:
         return [
@@ -86,7 +74,7 @@ def line(
     return _with_mean_sigma(statistics, channel, found)
 
 
-@_once
+@once
 def curved(statistics: BlockStatistics) -> list[Stabiliser]:
     if not statistics.is_large_enough:
         return constant(statistics)
@@ -95,7 +83,7 @@ def curved(statistics: BlockStatistics) -> list[Stabiliser]:
     ]
 
 
-@_once
+@once
 def luma_curve(statistics: BlockStatistics) -> list[Stabiliser]:
     return [_curved(statistics.opponent, 0, statistics.luma_levels)]
 

@@ -7,15 +7,15 @@ import numpy as np
 
 from hdphmt_core import Array
 from hdphmt_plugins.restore.noise.blocks import DCT, NEGLIGIBLE, RADIUS, RINGS, Blocks
-from hdphmt_plugins.restore.noise.features import (
+from hdphmt_plugins.restore.noise.record import OPPONENT
+from hdphmt_plugins.restore.noise.regression import (
     SCALES,
     Description,
     channel_covariances,
     correlations,
     describe,
+    regression,
 )
-from hdphmt_plugins.restore.noise.record import OPPONENT
-from hdphmt_plugins.restore.noise.regression import regression
 
 GREY_KINDS = ("none", "white", "correlated")
 COLOUR_KINDS = ("none", "separate", "photograph")

@@ -1,8 +1,8 @@
 """Everything that the noise models measure in a picture, each worked out when first asked for."""
 
-from collections.abc import Sequence
-from functools import cached_property, partial
-from typing import Any
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial, wraps
+from typing import Any, TypeVar, cast
 
 import attrs
 import numpy as np
@@ -18,7 +18,6 @@ from hdphmt_plugins.restore.noise.blocks import (
     halved,
 )
 from hdphmt_plugins.restore.noise.evidence import Texture
-from hdphmt_plugins.restore.noise.features import SCALES
 from hdphmt_plugins.restore.noise.levels import (
     MEDIAN_DEVIATION,
     MIN_GROUP,
@@ -30,8 +29,11 @@ from hdphmt_plugins.restore.noise.levels import (
     repeated_levels,
 )
 from hdphmt_plugins.restore.noise.record import OPPONENT, at_places, on_tile
+from hdphmt_plugins.restore.noise.regression import SCALES
 from hdphmt_plugins.restore.noise.spectrum import PhotographSpectrum, Spectrum
 from hdphmt_plugins.restore.noise.stabiliser import Stabiliser, clipping_limits
+
+Fitted = TypeVar("Fitted")
 
 _MIN_RELATIVE_VARIANCE = 1e-3
 _STEP_VALUES = 2**13
@@ -52,8 +54,7 @@ class BlockStatistics:
         self._spectra: dict[tuple[Stabiliser, ...], Spectrum] = {}
         self._photographs: dict[Stabiliser | None, PhotographSpectrum] = {}
         self._source: BlockStatistics | None = None  # of which these are a rescaled copy
-        self.trend: Any = None  # from `plane_trend`
-        self.laws: dict[str, list[Stabiliser]] = {}  # those fitted so far
+        self.fitted: dict[str, Any] = {}  # by `once`
 
     @cached_property
     def limits(self) -> list[tuple[float, float]]:
@@ -160,7 +161,7 @@ class BlockStatistics:
         other.white_limit = _WHITE_LIMIT * max(lack, 1)
         both = zip(self.levels, other.levels, strict=True)
         if all(np.array_equal(free.variances, held.variances) for free, held in both):
-            other.laws, other._spectra = self.laws, self._spectra
+            other.fitted, other._spectra = self.fitted, self._spectra
         return other
 
     @property
@@ -285,6 +286,18 @@ class BlockStatistics:
         other._source = self._source or self
         other.limits, other.step, other.pyramid = self.limits, self.step, pyramid
         return other
+
+
+def once(fit: Callable[[BlockStatistics], Fitted]) -> Callable[[BlockStatistics], Fitted]:
+    """Fit only once. A law then gives the same stabilisers, by which its spectrum is kept too."""
+
+    @wraps(fit)
+    def kept(statistics: BlockStatistics) -> Fitted:
+        if fit.__name__ not in statistics.fitted:
+            statistics.fitted[fit.__name__] = fit(statistics)
+        return cast(Fitted, statistics.fitted[fit.__name__])
+
+    return kept
 
 
 def _variance_by_differences(crops: Array) -> float:

@@ -21,7 +21,6 @@ from hdphmt_plugins.features.dct import (
     SYMMETRY_MATRICES,
     transform_matrices,
 )
-from hdphmt_plugins.restore.lanes import aligned_copy
 from hdphmt_plugins.restore.patch_tree.kernels import (
     flipped_quadratics,
     invert_covariances,
@@ -29,6 +28,7 @@ from hdphmt_plugins.restore.patch_tree.kernels import (
     mix_tables,
 )
 from hdphmt_plugins.restore.patch_tree.prior import PatchPrior
+from hdphmt_plugins.restore.vector_code import aligned_copy
 
 # A state less probable than this filters each coefficient on its own, which is nearly free.
 FULL_FILTER_PROBABILITY = 0.02

@@ -4,7 +4,7 @@ import numpy as np
 
 from hdphmt_core import Array, compiled, jit
 from hdphmt_plugins.features.dct import AREA, N_FLIPS, SIDE
-from hdphmt_plugins.restore.lanes import (
+from hdphmt_plugins.restore.vector_code import (
     BLOCK_ROWS,
     LANES,
     add_rows,

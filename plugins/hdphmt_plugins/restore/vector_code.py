@@ -48,7 +48,7 @@ copy_8, copy_4, add_8, add_4 = (_move(width, adds) for adds in (False, True) for
 transpose = instruction(_emit_transpose)
 # f(values, at, limit) compares 64 values with a limit, and gives one bit for each.
 bits_above, bits_at_most = _comparison(">"), _comparison("<=")
-count_bits = instruction(lambda code, bits: code.builder.ctpop(bits), int)
+count_bits: Callable[[int], int] = instruction(lambda code, bits: code.builder.ctpop(bits), int)
 
 
 @jit
