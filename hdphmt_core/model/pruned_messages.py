@@ -101,7 +101,8 @@ def pruned_marginals(
     for node in range(n_nodes):
         above, direction = parent[node], label[node]
         if above < 0:
-            scores[:] = root[direction]
+            for state in range(len(scores)):  # a slice's error message takes seconds to compile
+                scores[state] = root[direction, state]
         else:
             count = _at_least(beliefs[above], share * peaks[above], chosen)
             for at in range(count):

@@ -20,6 +20,7 @@ import numba
 import numpy as np
 from numba.core import event
 from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.core.types import unliteral
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -35,6 +36,9 @@ def jit(function: Function, signature: Any = None) -> Function:
     dispatcher = numba.njit(nogil=True, fastmath=set(_FASTMATH), error_model="numpy")(function)
     if dispatcher is function:  # NUMBA_DISABLE_JIT
         return function
+    # Called from a kernel, it would be compiled again for each constant argument.
+    typing = dispatcher.get_call_template
+    dispatcher.get_call_template = lambda kinds, named: typing(list(map(unliteral, kinds)), named)
     with suppress(RuntimeError):  # numba found nowhere to write its cache
         dispatcher._cache = KernelCache(function, " ".join(_FASTMATH))
     if signature is not None:

@@ -84,7 +84,7 @@ class HalfSize(Pass):
             return found
         sides = block.pixels.shape[-2:]
         half = inverse_dct(dct(_at_size(block, dct(block.pixels), 0.5, inner, rng)), sides)
-        fine, variance = (blur(one, _LOCAL_WIDTH) for one in (fine, variance))
+        fine, variance = (blur(one.astype(np.float32), _LOCAL_WIDTH) for one in (fine, variance))
         share = _MAX_SHARE * min(1.0, (_SHARP - sharpness) / (_SHARP - _SOFT))
         local = fine / (_LOCALLY_SHARP * np.maximum(variance, 1e-9 * variance.max()))
         return Estimate(found.mean + share / (1 + local**2) * (half - found.mean), found.variance)

@@ -52,11 +52,6 @@ count_bits: Callable[[int], int] = instruction(lambda code, bits: code.builder.c
 
 
 @jit
-def lowest_bit(bits: int) -> int:
-    return count_bits(~bits & (bits - 1))
-
-
-@jit
 def aligned_zeros(n_rows: int) -> Array:
     """(n_rows, 64), starting on a cache line: a vector that straddles two takes twice as long."""
     memory = np.zeros(n_rows * LANES + TILE, np.float32)

@@ -1,6 +1,7 @@
 """The compiled loops that find groups of similar patches and filter them. Values are float32."""
 
 import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
 
 from hdphmt_core import Array, compiled, jit
 from hdphmt_plugins.restore.vector_code import (
@@ -22,7 +23,6 @@ from hdphmt_plugins.restore.vector_code import (
     correlate_8,
     count_bits,
     dot_5_by_20,
-    lowest_bit,
     multiply,
     transpose,
 )
@@ -43,7 +43,9 @@ def smallest(distances: Array, low: float) -> Array:
         for column in range(sets.shape[1]):
             value = sets[row, column]
             minima[column] = value if value < minima[column] else minima[column]
-    high, found = minima.max(), len(distances)
+    high, found = minima[0], len(distances)
+    for least in minima:
+        high = least if least > high else high
     for _ in range(_BISECTIONS):
         middle, count = np.float32(0.3 * low + 0.7 * high), 0
         for start in range(0, whole, LANES):
@@ -60,7 +62,7 @@ def smallest(distances: Array, low: float) -> Array:
     for start in range(0, len(distances), LANES):
         bits = bits_at_most(distances, start, high) if start < whole else (1 << GROUP) - 1
         while bits:
-            position, bits = start + lowest_bit(bits), bits & (bits - 1)
+            position, bits = start + trailing_zeros(bits), bits & (bits - 1)
             value, slot, size = distances[position], size, min(size + 1, GROUP)
             while slot > 0 and values[slot - 1] > value:
                 positions[slot], values[slot] = positions[slot - 1], values[slot - 1]
@@ -276,7 +278,10 @@ def filter_by_class(near: Array, far: Array, classes: Array, filters: Array) -> 
     height, width = classes.shape
     near_row, far_row, n_taps = 4 * near.shape[1], 2 * far.shape[1], filters.shape[1]
     found, sparse = np.empty((height, width), np.float32), far.ravel()
-    offsets = filters[:, :NEAR_TAPS:4].sum(axis=1) + filters[:, NEAR_TAPS::2].sum(axis=1)
+    offsets = np.zeros(len(filters), np.float32)
+    for number in range(len(filters)):
+        for tap in range(0, n_taps, 2):
+            offsets[number] += filters[number, tap] * (tap >= NEAR_TAPS or tap % 4 == 0)
     for y in range(height):
         for x in range(width):
             number = classes[y, x]

@@ -107,7 +107,8 @@ def has_heavy_tails(plane: Array, sigma: float) -> bool:
 
     Bright ones may be stars, but no specimen is full of dark ones.
     """
-    cells = _cells((plane - blur(plane, 1.5))[None] / (sigma or np.inf))
+    scaled = ((plane - plane.mean()) / (sigma or np.inf)).astype(np.float32)
+    cells = _cells(scaled - blur(scaled, 1.5))
     powers = np.mean(cells**2, axis=1)
     flat = (powers > 0.3) & (powers < 1.3)
     kurtoses = 2 * np.mean((np.minimum(cells[flat], 0) ** 2) ** 2, axis=1) / powers[flat] ** 2

@@ -1,6 +1,7 @@
 """The compiled loops of the patch tree. Values are float32."""
 
 import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
 
 from hdphmt_core import Array, compiled, jit
 from hdphmt_plugins.features.dct import AREA, N_FLIPS, SIDE
@@ -10,7 +11,6 @@ from hdphmt_plugins.restore.vector_code import (
     add_rows,
     aligned_zeros,
     bits_above,
-    lowest_bit,
     multiply,
 )
 
@@ -84,7 +84,7 @@ def _likely_states(marginals: Array, node: int, threshold: np.float32, states: A
     for start in range(0, whole, LANES):
         bits = bits_above(marginals, node * n_states + start, threshold)
         while bits:
-            states[count], bits = start + lowest_bit(bits), bits & (bits - 1)
+            states[count], bits = start + trailing_zeros(bits), bits & (bits - 1)
             count += 1
     for state in range(whole, n_states):
         states[count] = state
