@@ -21,6 +21,13 @@ _UNPACKED_ARCHITECTURES = ("SkylakeX", "Cooperlake", "SapphireRapids")
 _MAX_UNPACKED = 10**6
 _UNPACKED_ROWS = range(24, 257, 12)
 
+_lock = threading.Lock()
+_before: list[list[tuple[Any, int]]] = []  # an entry for each holder; the first has the old limits
+if hasattr(os, "register_at_fork"):  # a child must not inherit the lock from another thread
+    os.register_at_fork(
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+    )
+
 
 def aligned(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
     """`np.empty`, starting on a cache line."""
@@ -73,34 +80,15 @@ def _set_threads(counts: list[tuple[Any, int]]) -> list[tuple[Any, int]]:
     return before
 
 
-class _SerialBlas:
-    """Holds the BLAS to one thread. Where the limit is process-wide, its holders are counted."""
-
-    def __init__(self) -> None:
-        self.holders = 0
-        self.before: list[tuple[Any, int]] = []
-        self.renew_lock()
-
-    def renew_lock(self) -> None:
-        self.lock = threading.Lock()
-
-    @contextmanager
-    def held(self) -> Iterator[None]:
-        with self.lock:
-            own = _set_threads([(library, 1) for library in _libraries(per_thread=True)])
-            if self.holders == 0:
-                self.before = _set_threads(
-                    [(library, 1) for library in _libraries(per_thread=False)]
-                )
-            self.holders += 1
-        try:
-            yield
-        finally:
-            with self.lock:
-                self.holders -= 1
-                _set_threads(own if self.holders else own + self.before)
-
-
-serial_blas = _SerialBlas()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=serial_blas.renew_lock)
+@contextmanager
+def serial_blas() -> Iterator[None]:
+    """Hold the BLAS to one thread. A process-wide limit lasts until its last holder leaves."""
+    with _lock:
+        own = _set_threads([(library, 1) for library in _libraries(per_thread=True)])
+        shared = [] if _before else _libraries(per_thread=False)
+        _before.append(_set_threads([(library, 1) for library in shared]))
+    try:
+        yield
+    finally:
+        with _lock:
+            _set_threads(own + _before.pop())

@@ -11,8 +11,7 @@ import attrs
 
 from hdphmt_core.errors import InputError
 from hdphmt_core.interfaces.backend import Backend
-from hdphmt_core.runtime.cluster import Cluster
-from hdphmt_core.runtime.execution import Report, current_runtime, running, threads_for
+from hdphmt_core.runtime.execution import Cluster, Report, current_runtime, running, threads_for
 from hdphmt_core.runtime.plugin_files import plugin_files
 
 
@@ -60,13 +59,12 @@ def runtime(
         "threads": None if n_jobs is None else threads_for(int(n_jobs)),
         "progress": progress,
         "checkpoints": None if checkpoints is None else Path(checkpoints),
+        "cluster": None if scheduler is None else Cluster(scheduler, plugin_files),
     }
-    if scheduler is not None:
-        changes["cluster"] = Cluster(scheduler, plugin_files)
     given = {key: value for key, value in changes.items() if value is not None}
     try:
         with running(attrs.evolve(current_runtime(), **given)):
             yield
     finally:
         if scheduler is not None:
-            changes["cluster"].close()
+            changes["cluster"].client.close()

@@ -8,28 +8,31 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
+from copy import copy
 from functools import cache, partial
 from itertools import chain, islice
 from operator import length_hint
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
+from uuid import uuid4
+from weakref import WeakKeyDictionary
 
 import attrs
 import numpy as np
 from tqdm import tqdm
 
+from hdphmt_core.errors import InputError
 from hdphmt_core.runtime.blas import serial_blas
 
 if TYPE_CHECKING:
     from hdphmt_core.interfaces.backend import Backend
-    from hdphmt_core.runtime.cluster import Cluster
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 Report = Callable[[str, int, int], None]
 
-# Between the lines of progress that a log file gets.
-LOG_SECONDS = 30.0
+LOG_SECONDS = 30.0  # between the lines of progress that a log file gets
+CONNECT_SECONDS = 10
 
 
 @attrs.frozen
@@ -41,8 +44,7 @@ class Runtime:
     cluster: "Cluster | None" = None
 
 
-_DEFAULT = Runtime()
-_current = ContextVar("hdphmt_runtime", default=_DEFAULT)
+_current = ContextVar("hdphmt_runtime", default=Runtime())  # noqa: B039  (it is frozen)
 
 
 def current_runtime() -> Runtime:
@@ -137,7 +139,7 @@ def parallel_map(
     threads = min(allowed, at_once or allowed)
     remaining = iter(items)
     first = list(islice(remaining, 2))
-    with serial_blas.held():
+    with serial_blas():
         if threads == 1 or len(first) < 2:
             yield from map(function, chain(first, remaining))
             return
@@ -179,11 +181,12 @@ def distribute(
         The results, in order.
     """
     cluster = _current.get().cluster
-    if chunk and cluster:
-        return cluster.map_chunks(for_worker(function), items, chunk)
-    if chunk:
-        return parallel_map(function, items)
-    return cluster.map(for_worker(function), items) if cluster else map(function, items)
+    if cluster is None:
+        return parallel_map(function, items) if chunk else map(function, items)
+    remaining, remote = iter(items), for_worker(function)
+    chunks = iter(lambda: list(islice(remaining, chunk or 1)), [])
+    results = cluster.map(lambda some: [*map(remote, some)], chunks, "chunk" if chunk else "call")
+    return chain.from_iterable(results)
 
 
 def for_worker(function: Callable[[Item], Result], threads: int = 1) -> Callable[[Item], Result]:
@@ -208,7 +211,7 @@ def thread_count() -> int:
 def running(settings: Runtime) -> Iterator[None]:
     token = _current.set(settings)
     try:
-        with serial_blas.held():
+        with serial_blas():
             yield
     finally:
         _current.reset(token)
@@ -229,11 +232,74 @@ def _keep_freed_memory() -> None:
 
 
 @cache
-def _cores() -> int:
+def threads_for(n_jobs: int) -> int:
+    if n_jobs > 0:
+        return n_jobs
     from joblib import cpu_count  # knows about affinity masks and container quotas
 
-    return int(cpu_count())
+    return max(1, int(cpu_count()) + 1 + n_jobs)
 
 
-def threads_for(n_jobs: int) -> int:
-    return n_jobs if n_jobs > 0 else max(1, _cores() + 1 + n_jobs)
+class Parcel:
+    """Content for a dask worker, wrapped so that dask does not search it for tasks of its own."""
+
+    def __init__(self, plugins: object, content: Any) -> None:
+        self.plugins = plugins  # first, so that they are unpickled before the content
+        self.content = content
+
+    def call(self, argument: "Parcel") -> Any:
+        return self.content(argument.content)
+
+
+class Cluster:
+    """A dask scheduler. Everything is sent as a task, so dask can redo what a lost worker held."""
+
+    def __init__(self, address: str, plugins: Callable[[], object]) -> None:
+        """`plugins()` gives what a worker must unpickle before a job's classes exist there."""
+        try:
+            from distributed import Client
+        except ImportError as error:
+            raise InputError(
+                'a scheduler needs dask. In the checkout, run: pip install ".[cluster]"'
+            ) from error
+        try:
+            self.client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+        except (OSError, ValueError) as error:
+            raise InputError(f"cannot reach a dask scheduler at {address!r}: {error}") from error
+        if not self.size:
+            self.client.close()
+            raise InputError(f"the scheduler at {address} has no workers. Start `dask worker`s.")
+        self._plugins = plugins
+        self._held = WeakKeyDictionary[Any, dict[Any, list[Any]]]()
+
+    @property
+    def size(self) -> int:
+        """How many tasks can run at once."""
+        return sum(self.client.nthreads().values())
+
+    def hold(self, owner: Any, key: Any, items: Callable[[], Iterable[Any]]) -> list[Any]:
+        """Keep `items()` on the workers while `owner` lives. `map` takes the handles."""
+        held = self._held.setdefault(owner, {})
+        if key not in held:
+            held[key] = [self._send(item) for item in items()]
+        return held[key]
+
+    def submit(self, function: Callable[[Any], Any], items: Any, name: str = "call") -> list[Any]:
+        """A future for each item, under `name` on the dashboard. The function is sent once."""
+        from distributed import Future
+
+        shared = self._send(function)
+        sent = (one if isinstance(one, Future) else Parcel(self._plugins(), one) for one in items)
+        return [
+            self.client.submit(Parcel.call, shared, one, key=f"{name}-{uuid4()}") for one in sent
+        ]
+
+    def map(self, function: Callable[[Any], Any], items: Any, name: str = "call") -> Iterator[Any]:
+        """In order. Each future is let go, so that its worker can forget the result."""
+        futures = deque(self.submit(function, items, name))
+        while futures:
+            yield futures.popleft().result()
+
+    def _send(self, item: Any) -> Any:
+        """A future whose value is the item's parcel."""
+        return self.client.submit(copy, Parcel(self._plugins(), item), pure=False)

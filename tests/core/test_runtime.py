@@ -23,7 +23,7 @@ from hdphmt_core.runtime.files import atomic_write, not_replacing
 def overlap(look):
     """Hold the runtime on two threads, of which the first in is the first out."""
     with ThreadPoolExecutor(1) as first, ThreadPoolExecutor(1) as second:
-        holds = [(thread, blas.serial_blas.held()) for thread in (first, second)]
+        holds = [(thread, blas.serial_blas()) for thread in (first, second)]
         for thread, hold in holds:
             thread.submit(hold.__enter__).result()
         inside = []

@@ -12,19 +12,11 @@ import numpy as np
 from dask.highlevelgraph import HighLevelGraph
 
 from hdphmt_core import Array
-from hdphmt_core.runtime.execution import for_worker, thread_count
+from hdphmt_core.runtime.execution import Parcel, for_worker, thread_count
 from hdphmt_core.runtime.plugin_files import plugin_files
 from hdphmt_plugins.restore.blocks import Window
 from hdphmt_plugins.restore.driver import Restoration, RestoredPlane
 from hdphmt_plugins.restore.stack import float_type
-
-
-class _Work:
-    """What every window needs. As a class of its own, dask neither searches nor copies it."""
-
-    def __init__(self, run: Callable[[Any], list[RestoredPlane]]) -> None:
-        self.plugins = plugin_files()  # first, so that a worker loads them before the parts
-        self.run = run
 
 
 def lazy_results(restoration: Restoration, planes: Any, masks: Any, *, with_std: bool) -> list[Any]:
@@ -37,8 +29,8 @@ def lazy_results(restoration: Restoration, planes: Any, masks: Any, *, with_std:
     # The planes come through the graph, so their reader stays behind.
     bare = attrs.evolve(stack, read=np.empty, mask=stack.mask if masks is None else None)
     restore = partial(_restore, attrs.evolve(restoration, stack=bare), with_std)
-    work = _Work(for_worker(restore, max(thread_count() // len(every), 1)))
-    graph: dict[Any, Any] = {name: work}
+    threads = max(thread_count() // len(every), 1)
+    graph: dict[Any, Any] = {f"{name}-work": Parcel(plugin_files(), for_worker(restore, threads))}
     inputs = []
     sources: dict[int, list[tuple[int, int, float]]] = {}
     for at, window in enumerate(every):
@@ -47,34 +39,30 @@ def lazy_results(restoration: Restoration, planes: Any, masks: Any, *, with_std:
         parts = [one[box].rechunk(-1) for one in (planes, masks) if one is not None]
         inputs += parts
         keys = [(part.name, *[0] * part.ndim) for part in parts]
-        graph[f"{name}-window", at] = (partial(_run, window, at == len(every) - 1), name, *keys)
+        graph[f"{name}-window", at] = (
+            partial(_run, window, window is every[-1]),
+            f"{name}-work",
+            *keys,
+        )
         pairs = zip(window.numbers.ravel().tolist(), window.weights.ravel().tolist(), strict=True)
         for place, (number, weight) in enumerate(pairs):
             if weight > 0:
                 sources.setdefault(number, []).append((at, place, weight))
-    results, dtype = [], float_type(planes.dtype)
+    fields = ("mean", "std") if with_std else ("mean",)  # along a first axis
+    for at, field in enumerate(fields):
+        for number, index in enumerate(np.ndindex(stack.shape)):
+            windows = [(f"{name}-window", window) for window, _, _ in sources[number]]
+            plane = partial(_plane, field, len(index) + 4, sources[number])
+            graph[name, at, *index, 0, 0, 0] = (plane, *windows)
     plane_shape = (stack.plane_shape[0], *restoration.result_sides)
-    chunks = (*((1,) * length for length in stack.shape), *((n,) for n in plane_shape))
-    shared = HighLevelGraph.from_collections(name, graph, inputs)
-    for field in ("mean", "std")[: 1 + with_std]:
-        layer: dict[Any, Any] = {
-            (f"{name}-{field}", *index, 0, 0, 0): (
-                partial(_plane, field, len(index), sources[number]),
-                *((f"{name}-window", at) for at, _, _ in sources[number]),
-            )
-            for number, index in enumerate(np.ndindex(stack.shape))
-        }
-        whole = HighLevelGraph(
-            {**shared.layers, f"{name}-{field}": layer},
-            {**shared.dependencies, f"{name}-{field}": {name}},
-        )
-        result: Any = da.Array(whole, f"{name}-{field}", chunks, dtype)  # type: ignore[no-untyped-call]
-        results.append(result.rechunk(planes.chunks) if result.shape == planes.shape else result)
-    return results
+    chunks = (*((1,) * n for n in (len(fields), *stack.shape)), *((n,) for n in plane_shape))
+    whole = HighLevelGraph.from_collections(name, graph, inputs)
+    results: Any = da.Array(whole, name, chunks, float_type(planes.dtype))  # type: ignore[no-untyped-call]
+    return [one.rechunk(planes.chunks) if one.shape == planes.shape else one for one in results]
 
 
-def _run(window: Window, is_last: bool, work: _Work, *parts: Array) -> list[RestoredPlane]:
-    return work.run((window, is_last, parts))
+def _run(window: Window, is_last: bool, work: Parcel, *parts: Array) -> Any:
+    return work.content((window, is_last, parts))
 
 
 def _restore(restoration: Restoration, with_std: bool, item: Any) -> list[RestoredPlane]:
@@ -103,4 +91,4 @@ def _plane(
     for window, (_, place, weight) in zip(windows[1:], sources[1:], strict=True):
         plane = plane.towards(window[place], weight)
     # A copy, so that the window can be let go.
-    return np.array(getattr(plane, field), ndmin=ndim + 3)
+    return np.array(getattr(plane, field), ndmin=ndim)
