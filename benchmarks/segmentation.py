@@ -15,8 +15,8 @@ from sklearn.metrics import adjusted_rand_score
 
 from hdphmt import HDPHMT
 from hdphmt_core import Array, Forest
+from hdphmt_plugins.formats._table import read_table
 from hdphmt_plugins.formats._table_nodes import read_nodes
-from hdphmt_plugins.formats._table_reader import read_table
 
 # A state counts if it holds more than this share of the nodes.
 MIN_SHARE = 0.01

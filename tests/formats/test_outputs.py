@@ -218,6 +218,7 @@ def test_hdf5_is_made_anew_with_its_links_and_references(folder):
         )
         assert raw[file.attrs["part"]].shape == (2, 40)
         assert raw.attrs["units"] == b"degC"
+        assert not h5py.h5g.get_objinfo(file["notes"].id).mtime  # equal runs give equal bytes
         assert file.get("near", getlink=True).filename == "a.h5"
     assert not any(
         part in Path("out.h5").read_bytes() for part in (old, BYTES.tobytes(), bytes(folder))

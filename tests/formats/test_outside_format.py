@@ -62,3 +62,14 @@ def test_models_are_trained_on_it_and_applied_to_it():
     assert "in.grid" in run("score model.npz in.grid")
     run(f"train categorizer set -o categorizer.npz {few}")
     assert "in.grid" in run("categorize categorizer.npz in.grid")
+
+
+def test_a_store_is_one_picture_to_score_and_an_empty_folder_is_reported():
+    zarr = pytest.importorskip("zarr")
+    zarr.create_array("b.zarr", data=NOISY)
+    Path("empty").mkdir()
+    hdphmt.ImageModel(settings={"sampler.sweeps": 2}).fit([NOISY]).save("model.npz")
+    result = CliRunner().invoke(main, "score model.npz in.grid empty b.zarr --maps maps")
+    _, grid, store = (line.split(",") for line in result.stdout.splitlines())
+    assert store == ["b.zarr", *grid[1:]]
+    assert result.exit_code == 1 and "empty holds no pictures" in result.stderr

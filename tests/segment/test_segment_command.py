@@ -13,8 +13,8 @@ from numpy.testing import assert_array_equal
 import hdphmt
 from hdphmt.cli import main
 from hdphmt_core import InputError
+from hdphmt_plugins.formats._table import read_table
 from hdphmt_plugins.formats._table_nodes import read_nodes
-from hdphmt_plugins.formats._table_reader import read_table
 
 CLEAN = "cell,mother,size,speed\n1,,1.5,10\n2,1,,20\n3,1,-2.25,30\n4,3,4.0,45\n"
 SEMICOLONS = CLEAN.replace(",", ";").replace(".", ",")
@@ -189,7 +189,7 @@ def test_every_container_gives_the_same_values(tmp_path, name):
 
 
 def test_a_file_that_unpacks_past_the_limit_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr("hdphmt_plugins.formats._table_reader.MAX_BYTES", 1000)
+    monkeypatch.setattr("hdphmt_plugins.formats._table.MAX_BYTES", 1000)
     (tmp_path / "a.csv.gz").write_bytes(gzip.compress(b"1\n" * 1000))
     with pytest.raises(InputError, match="over the limit"):
         read_table(tmp_path / "a.csv.gz")

@@ -62,7 +62,7 @@ def test_a_run_adds_the_librarys_result_where_the_layer_lies(qtbot, widget, pres
 @pytest.mark.parametrize("is_multiscale", [False, True])
 def test_a_preview_covers_what_is_in_view(qtbot, widget, preset, is_multiscale, monkeypatch):
     if is_multiscale:
-        monkeypatch.setattr("hdphmt.napari.layers._PREVIEW_SIDE", 64)
+        monkeypatch.setattr("hdphmt.napari.widget._PREVIEW_SIDE", 64)
     viewer, stack = widget.viewer, np.stack([NOISY[::-1], NOISY])
     data = [stack, stack[:, ::2, ::2]] if is_multiscale else stack
     source = viewer.add_image(data, scale=(1, 2, 2), translate=(0, 30, -10))

@@ -18,7 +18,7 @@ from numpy.typing import ArrayLike
 from hdphmt_core import Array, InputError
 from hdphmt_plugins.formats.axes import axis_letters
 from hdphmt_plugins.formats.lazy import Key, Lazy, PlaneReader, view
-from hdphmt_plugins.formats.metadata import MICROMETRES_PER_INCH, PIXEL_SIZE
+from hdphmt_plugins.formats.shared import MICROMETRES_PER_INCH, PIXEL_SIZE
 from hdphmt_plugins.restore.driver import Restoration
 from hdphmt_plugins.restore.stack import MAX_CHANNELS, Stack
 
@@ -37,14 +37,15 @@ class NamedArray:
     """Measurements in a NumPy, dask or lazy `array`, with a letter for each of its `axes`.
 
     The letters are Y, X, those of a `Stack`, and `together` for channels that are restored as one
-    colour. It came from the xarray `labels`, from a file's `Series`, or from neither. With
-    `in_sections`, each plane is a stack of sections.
+    colour. It came from the xarray `labels`, from a `series` of the file at `path`, or from
+    neither. With `in_sections`, each plane is a stack of sections.
     """
 
     array: Any
     axes: str
     labels: Any = None
     series: Any = None
+    path: Any = None
     together: str = "C"
     in_sections: bool = False
 
@@ -123,11 +124,8 @@ class NamedArray:
         """The file's metadata, with its pixel sizes by the stack's letters."""
         sizes = self.series.metadata.get(PIXEL_SIZE, {})
         is_printed = round(MICROMETRES_PER_INCH / sizes.get("X", 1), 1) in _PRINTED_DPI
-        letters = {
-            self.axes[at]: one
-            for at, one in zip(self.order[-2:], "YX", strict=True)
-            if at is not None
-        }
+        plane = zip(self.order[-2:], "YX", strict=True)
+        letters = {self.axes[at]: letter for at, letter in plane if at is not None}
         sizes = {letters.get(one, one if one == "T" else "Z"): n for one, n in sizes.items()}
         return {**self.series.metadata, PIXEL_SIZE: {} if is_printed else sizes}
 
@@ -161,11 +159,9 @@ class NamedArray:
                 for shared in _SHARED
             ]
             choices.append(choices[-len(_SHARED)][-len(long) :])  # as NumPy would broadcast it
+        plane = {at for at in self.order[-2:] if at is not None and shape[at] > 1}
         for kept in choices:
-            has_plane = all(
-                shape[at] == 1 or at in kept for at in self.order[-2:] if at is not None
-            )
-            if has_plane and [shape[at] for at in kept] == [own[at] for at in long]:
+            if plane <= set(kept) and [shape[at] for at in kept] == [own[at] for at in long]:
                 places = dict(zip(kept, long, strict=True))
                 return view(values, [places.get(at) for at in range(len(shape))])
         raise InputError(
@@ -214,10 +210,11 @@ class Sections(Lazy):
         rows, columns = (self._spans(length) for length in planes.shape[-2:])
         self.boxes = [tuple(zip(*pair, strict=True)) for pair in product(rows, columns)]
         sides = (span.stop - span.start for span in self.boxes[0][0])
-        self.shape = (*planes.shape[:-3], len(self.boxes), planes.shape[-3], *sides)
-        self.dtype, self._planes = planes.dtype, planes
+        shape = (*planes.shape[:-3], len(self.boxes), planes.shape[-3], *sides)
+        super().__init__(self._sections, shape, planes.dtype)
+        self._planes = planes
 
-    def _read(self, key: Key) -> Array:
+    def _sections(self, key: Key) -> Array:
         boxes = (self.boxes[at][0] for at in np.arange(len(self.boxes))[key[-4]])
         return np.stack([self._planes[(*key[:-4], slice(None), *box)] for box in boxes], axis=-4)
 

@@ -3,7 +3,7 @@
 import math
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from fnmatch import fnmatchcase
 from operator import attrgetter
@@ -17,9 +17,9 @@ from hdphmt._io.array_stack import SECTION_SIDE, NamedArray, name_axes
 from hdphmt_core import Array, Format, InputError, Series, resolve
 from hdphmt_core.errors import Error
 from hdphmt_core.runtime.registry import registry
-from hdphmt_plugins.formats import metadata as shared
-from hdphmt_plugins.formats.guards import check_size
-from hdphmt_plugins.formats.lazy import Computed, Key, Lazy, View
+from hdphmt_plugins.formats import shared
+from hdphmt_plugins.formats.lazy import Key, Lazy, elementwise, lazy_view
+from hdphmt_plugins.formats.shared import check_size
 from hdphmt_plugins.formats.values import measurements
 from hdphmt_plugins.restore.stack import MAX_CHANNELS
 
@@ -126,17 +126,15 @@ def decoding(path: Path) -> Iterator[None]:
         raise InputError(f"Cannot read {path}: it is damaged or incomplete ({cause}).") from error
 
 
-class Guarded(Lazy):
+def guarded(path: Path, array: Any) -> Lazy:
     """A file's array, read by one thread at a time, with errors that name the file."""
+    lock = threading.Lock()
 
-    def __init__(self, path: Path, array: Any) -> None:
-        self.shape, self.dtype = tuple(map(int, array.shape)), np.dtype(array.dtype)
-        self.chunks = getattr(array, "chunks", None)
-        self.path, self._array, self._lock = path, array, threading.Lock()
+    def read(key: Key) -> Array:
+        with lock, decoding(path):
+            return np.asarray(array[key])
 
-    def _read(self, key: Key) -> Array:
-        with self._lock, decoding(self.path):
-            return np.asarray(self._array[key])
+    return Lazy(read, array.shape, array.dtype, like=array)
 
 
 @contextmanager
@@ -164,7 +162,7 @@ class OpenFiles(ExitStack):
 
     def __init__(self, paths: Sequence[Path], reading: Reading) -> None:
         super().__init__()
-        self.paths, self._reading, self.lock = paths, reading, threading.Lock()
+        self.paths, self._reading, self._lock = paths, reading, threading.Lock()
         self._open: dict[int, list[NamedArray]] = {}
 
     def __getitem__(self, number: int) -> list[NamedArray]:
@@ -191,30 +189,27 @@ class OpenFiles(ExitStack):
                 )
         found = []
         for at, one in enumerate(self[0]):
-            values = _Joined(self, at, "array", np.result_type(*types))
-            errors = _Joined(self, at, "series.deviations", np.float32) if has_errors else None
+            values = self._joined(at, "array", np.result_type(*types))
+            errors = self._joined(at, "series.deviations", np.float32) if has_errors else None
             series = attrs.evolve(one.series, deviations=errors)
             found.append(attrs.evolve(one, array=values, axes=letter + one.axes, series=series))
         return found
 
     def part(self, array: Any, number: int) -> Any:
         """One file's share of an array that has the layout of `stacked`."""
-        return View(array, range(1, array.ndim), {0: number}) if self._reading.stack else array
+        return lazy_view(array, range(1, array.ndim), number) if self._reading.stack else array
 
+    def _joined(self, at: int, attribute: str, dtype: Any) -> Lazy:
+        """An `attribute` of each file's series number `at`, along a new first axis."""
+        array_of = attrgetter(attribute)
 
-class _Joined(Lazy):
-    """An `attribute` of each file's series number `at`, along a new first axis."""
+        def read(key: Key) -> Array:
+            numbers = np.arange(len(self.paths))[key[0]]
+            with self._lock:
+                parts = [array_of(self[number][at])[key[1:]] for number in numbers.ravel().tolist()]
+            return np.array(parts if numbers.ndim else parts[0], dtype)
 
-    def __init__(self, files: OpenFiles, at: int, attribute: str, dtype: Any) -> None:
-        self._array: Callable[[int], Any] = lambda number: attrgetter(attribute)(files[number][at])
-        self.shape, self.dtype = (len(files.paths), *self._array(0).shape), np.dtype(dtype)
-        self.path, self._lock = files.paths[0], files.lock
-
-    def _read(self, key: Key) -> Array:
-        numbers = np.arange(self.shape[0])[key[0]]
-        with self._lock:
-            parts = [self._array(number)[key[1:]] for number in numbers.ravel().tolist()]
-        return np.array(parts if numbers.ndim else parts[0], self.dtype)
+        return Lazy(read, (len(self.paths), *array_of(self[0][at]).shape), dtype)
 
 
 def named_series(path: Path, series: Series, reading: Reading) -> NamedArray:
@@ -222,21 +217,18 @@ def named_series(path: Path, series: Series, reading: Reading) -> NamedArray:
     if (kind := np.dtype(series.pixels.dtype).kind) not in "buifc":
         raise InputError(f"{path} holds values of type {series.pixels.dtype}, not numbers.")
     if kind == "b":
-        notes = (*series.notes, "1-bit values are written as 8-bit, 0 to 255")
-        pixels = Computed(lambda bits: bits * np.uint8(255), np.uint8, series.pixels)
+        notes = (*series.notes, shared.depth_note(1))
+        pixels = elementwise(lambda bits: bits * np.uint8(255), np.uint8, series.pixels)
         series = attrs.evolve(series, pixels=pixels, notes=notes)
     try:
         letters, together = _axes(series, reading.channel_axis, reading.axes)
     except InputError as error:
         start = f"--axes {reading.axes} does not fit " if reading.axes else ""
-        cause = (
-            str(error)
-            .replace("channel_axis=", "--channel-axis ")
-            .replace("its axes,", "its --axes,")
-        )
+        cause = str(error).replace("channel_axis=", "--channel-axis ")
+        cause = cause.replace("its axes,", "its --axes,")
         raise InputError(f"{start}{path}: {cause}") from None
     series = attrs.evolve(series, axes=letters)
-    named = NamedArray(Guarded(path, measurements(series)), letters, None, series, together)
+    named = NamedArray(guarded(path, measurements(series)), letters, None, series, path, together)
     *stack, channels, height, width = named.shape_of_planes
     is_large = channels * height * width > MAX_WHOLE_VALUES
     if reading.may_section and is_large and hasattr(series.pixels, "chunks"):

@@ -9,12 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hdphmt._io.array_stack import NamedArray
-from hdphmt._io.files import Guarded, Reading, list_images, named_series, open_image, open_series
+from hdphmt._io.files import Reading, guarded, list_images, named_series, open_image, open_series
 from hdphmt_core import Array, InputError, Series
-from hdphmt_plugins.formats import metadata as shared
+from hdphmt_plugins.formats import shared
 from hdphmt_plugins.formats.axes import split
-from hdphmt_plugins.formats.guards import check_size
-from hdphmt_plugins.formats.lazy import Computed
+from hdphmt_plugins.formats.lazy import elementwise
+from hdphmt_plugins.formats.shared import check_size
 from hdphmt_plugins.formats.values import measurements
 
 __all__ = ["Image", "list_images", "luma", "open_image", "read_channels", "read_grey", "read_image"]
@@ -105,19 +105,19 @@ def fitted_map(path: Path, found: list[Series], picture: NamedArray, what: str) 
     A "mask" is True where it is not 0, in any colour.
     """
     series = _only(path, found)
-    # A mask's no-data value is usually its 0.
-    values = measurements(
-        Series(series.pixels, scaling=series.scaling) if what == "mask" else series
-    )
-    series = attrs.evolve(series, pixels=Guarded(path, values))
+    unmarked = Series(series.pixels, scaling=series.scaling)  # a mask's no-data value is often 0
+    values = measurements(unmarked if what == "mask" else series)
+    series = attrs.evolve(series, pixels=guarded(path, values))
     if what == "mask":
         colours = [one for at, one in enumerate(split(series, "S")) if at != series.alpha]
-        marked = Computed(lambda *parts: np.any(parts, axis=0), bool, *(c.pixels for c in colours))
+        marked = elementwise(
+            lambda *parts: np.any(parts, axis=0), bool, *(c.pixels for c in colours)
+        )
         series = attrs.evolve(colours[0], pixels=marked)
     try:
         return picture.fitted(*_placed(series, picture), what)
     except InputError as error:
-        raise InputError(f"{path}: {error}".replace("an array", str(picture.array.path))) from None
+        raise InputError(f"{path}: {error}".replace("an array", str(picture.path))) from None
 
 
 def _placed(series: Series, picture: NamedArray) -> tuple[Any, str]:

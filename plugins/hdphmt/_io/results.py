@@ -16,10 +16,10 @@ from hdphmt._io.array_stack import NamedArray
 from hdphmt._io.files import decoding, reader_for, writer_for
 from hdphmt_core import Array, InputError, Series
 from hdphmt_core.errors import Error
-from hdphmt_plugins.formats import metadata as shared
+from hdphmt_plugins.formats import shared
 from hdphmt_plugins.formats.axes import split
-from hdphmt_plugins.formats.guards import check_size
-from hdphmt_plugins.formats.lazy import Mapped
+from hdphmt_plugins.formats.lazy import in_file
+from hdphmt_plugins.formats.shared import check_size
 from hdphmt_plugins.formats.values import UNSCALED, Storage, encoded, loss, portable_storage
 
 _OF_COLOURS = (shared.ICC_PROFILE, shared.CMYK, shared.PREMULTIPLIED, shared.VALID_RANGE)
@@ -45,7 +45,7 @@ class Sink:
                 f"GB, over the limit of {free / 1e9:,.1f} GB free in {folder}."
             )
         file.truncate(end)
-        self.array = source.arranged(Mapped(lambda: file, self._start, self._shape, self._dtype))
+        self.array = source.arranged(in_file(lambda: file, self._start, self._shape, self._dtype))
 
     def put(self, number: int, values: Array) -> None:
         source = self._source
@@ -91,8 +91,8 @@ def kept_storages(
     kept, floats = [], [Storage.of(one.series).floats for one in found]
     for one, plain in zip(found, floats, strict=True):
         own, stack = Storage.of(one.series), one.stack()
-        if not _stores_alike(one.array.path, target):
-            check_size(one.array.path, one.shape_of_planes[-2:])  # it may write whole planes
+        if not _stores_alike(one.path, target):
+            check_size(one.path, one.shape_of_planes[-2:])  # it may write whole planes
             own = portable_storage(one.series, map(stack.read, range(stack.count)))
         is_float = (own.dtype, own.scaling) == (plain.dtype, UNSCALED)
         kept.append(plain if as_float and not is_float else own)
@@ -111,7 +111,7 @@ def lost_part(source: NamedArray, values: Any, storage: Storage, target: Path) -
     before, after = source.stack(), attrs.evolve(source, array=values).stack()
     planes = ((before.read(number), after.read(number)) for number in range(before.count))
     is_photo = bool(_refusal(target, _as_stored([source], [storage.floats])))
-    has_marks = _stores_alike(source.array.path, target)
+    has_marks = _stores_alike(source.path, target)
     if (lost := loss(storage, planes, has_marks=has_marks, is_photo=is_photo)) and is_photo:
         raise InputError(
             f"{target}: in {storage.dtype} the result would lose {lost}, and this format has no "

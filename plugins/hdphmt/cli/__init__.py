@@ -1,5 +1,4 @@
-"""The command line. A command's module is imported when it runs or is listed, so each keeps its
-heavy imports inside its function."""
+"""The command line. Commands keep their heavy imports inside, so that --help is quick."""
 
 import logging
 import signal
@@ -7,12 +6,12 @@ import sys
 import threading
 import warnings
 from functools import partial
-from importlib import import_module
 from typing import Any
 
 import click
 
 import hdphmt
+from hdphmt.cli import experiments, inspection, models, restore, segment
 
 
 def _be_quiet(context: click.Context, _option: Any, is_given: bool) -> None:
@@ -33,23 +32,8 @@ _QUIET = click.Option(
 
 
 class _Commands(click.Group):
-    """A group whose commands are in this package: `modules` gives each one's module."""
-
-    def __init__(self, name: str, modules: dict[str, str], **options: Any) -> None:
-        super().__init__(name, **options)
-        self.modules = modules
-
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return [*self.modules, *self.commands]
-
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in self.modules:
-            return self.commands.get(cmd_name)
-        module = import_module(f"hdphmt.cli.{self.modules[cmd_name]}")
-        command: click.Command = getattr(module, cmd_name)
-        for one in command.commands.values() if isinstance(command, click.Group) else [command]:
-            one.params += [_QUIET] * (_QUIET not in one.params)
-        return command
+        return list(self.commands)  # in our order, not the alphabet's
 
     def main(self, *arguments: Any, **options: Any) -> Any:
         # On Windows, click would make file names of --dataset "*". Inputs expand themselves.
@@ -70,9 +54,6 @@ class _Notes(logging.Handler):
             click.echo(record.getMessage(), err=True)
 
 
-_NOTES = _Notes()
-
-
 def _unwind(number: int, _frame: Any) -> None:
     """Leave by an exception, which removes temporary files on its way out."""
     # A closing terminal may send its signal twice. A second `kill` is meant to end the wait.
@@ -80,13 +61,22 @@ def _unwind(number: int, _frame: Any) -> None:
     sys.exit(128 + number)
 
 
+@click.group("hdphmt", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.option(
+    "--plugin",
+    "plugins",
+    multiple=True,
+    metavar="FILE.py",
+    help="Run this file and register its parts. It may be given several times.",
+)
+@click.version_option(package_name="hdphmt")
 @click.pass_context
-def _start(context: click.Context, plugins: tuple[str, ...]) -> None:
-    """Report to standard error, end cleanly on a signal, and load the plugin files."""
+def main(context: click.Context, plugins: tuple[str, ...]) -> None:
+    """Denoise pictures, categorize scenes and segment sequences with hidden Markov trees."""
     logger = logging.getLogger("hdphmt")
-    logger.addHandler(_NOTES)
+    logger.addHandler(notes := _Notes())
     logger.setLevel(logging.INFO)
-    context.call_on_close(lambda: logger.removeHandler(_NOTES))
+    context.call_on_close(lambda: logger.removeHandler(notes))
     context.with_resource(warnings.catch_warnings())
     warnings.showwarning = lambda message, *_, **__: logger.warning("Warning: %s", message)
     for number in (item for item in signal.Signals if item.name in ("SIGTERM", "SIGHUP")):
@@ -99,22 +89,20 @@ def _start(context: click.Context, plugins: tuple[str, ...]) -> None:
         load_plugin_file(file)
 
 
-main = _Commands(
-    "hdphmt",
-    {"demo": "demo"}
-    | dict.fromkeys(("denoise", "deblur", "inpaint", "calibrate"), "restore")
-    | dict.fromkeys(("categorize", "score"), "judge")
-    | {name: name for name in ("segment", "train", "run", "inspect", "plugins")},
-    callback=_start,
-    params=[
-        click.Option(
-            ["--plugin", "plugins"],
-            multiple=True,
-            metavar="FILE.py",
-            help="Run this file and register its parts. It may be given several times.",
-        )
-    ],
-    help="Denoise pictures, categorize scenes and segment sequences with hidden Markov trees.",
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-click.version_option(package_name="hdphmt")(main)
+for _command in (
+    experiments.demo,
+    restore.denoise,
+    restore.deblur,
+    restore.inpaint,
+    restore.calibrate,
+    models.categorize,
+    models.score,
+    segment.segment,
+    models.train,
+    experiments.run,
+    inspection.inspect,
+    inspection.plugins,
+):
+    main.add_command(_command)
+    for _one in _command.commands.values() if isinstance(_command, click.Group) else [_command]:
+        _one.params.append(_QUIET)

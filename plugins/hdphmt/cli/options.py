@@ -5,11 +5,13 @@ import os
 import tempfile
 import tomllib
 from collections.abc import Callable, Iterable
-from functools import reduce
+from functools import reduce, wraps
 from pathlib import Path
 from typing import Any
 
 import click
+
+import hdphmt
 
 PATH = click.Path(path_type=Path, readable=False)
 # The parameters that name what a command writes, or may replace. A file in any other is an input.
@@ -18,10 +20,11 @@ _OUTPUTS = ("output", "std", "report", "table", "save", "intervals", "plot", "ma
 
 def _expand(_context: Any, _option: Any, paths: tuple[Path, ...]) -> tuple[Path, ...]:
     """Windows leaves wildcards to the program."""
-    found = ([] if os.path.lexists(path) else sorted(glob.glob(str(path))) for path in paths)  # noqa: PTH207
-    return tuple(
-        Path(one) for path, own in zip(paths, found, strict=True) for one in own or [str(path)]
-    )
+    found = []
+    for path in paths:
+        matches = [] if os.path.lexists(path) else sorted(glob.glob(str(path)))  # noqa: PTH207
+        found += matches or [str(path)]
+    return tuple(map(Path, found))
 
 
 def _parse_settings(_context: Any, _option: Any, pairs: tuple[str, ...]) -> dict[str, Any]:
@@ -61,6 +64,19 @@ scheduler = click.option(
 overwrite = click.option("--overwrite", is_flag=True, help="Replace existing output files.")
 
 
+def running(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command --jobs and --backend, and run it under them, with progress shown."""
+
+    @jobs
+    @backend
+    @wraps(command)
+    def run(jobs: int | None, backend: str | None, **given: Any) -> None:
+        with hdphmt.runtime(backend=backend, n_jobs=jobs, progress=True):
+            command(**given)
+
+    return run
+
+
 def combined(*options: Any) -> Callable[[Callable[..., None]], Callable[..., None]]:
     return lambda command: reduce(lambda inner, option: option(inner), options[::-1], command)
 
@@ -78,7 +94,7 @@ def named_files(value: Any) -> list[Path]:
 def check_apart(outputs: Iterable[Path], inputs: Iterable[Path] = ()) -> None:
     """Refuse an output that is, holds or lies in one of `inputs`, or a file of any option."""
     from hdphmt._io.files import is_store
-    from hdphmt_plugins.formats.guards import starts_with
+    from hdphmt_plugins.formats.shared import starts_with
 
     context = click.get_current_context()
     given = context.find_root().params | context.params
@@ -118,9 +134,9 @@ def check_output(path: Path, may_replace: bool, inputs: Iterable[Path] = ()) -> 
     except OSError as error:
         raise click.ClickException(f"cannot write {path}: {error.strerror}.") from None
     check_apart([path], inputs)
-    if path.exists() and not may_replace:
-        raise click.ClickException(f"{path} exists. Give --overwrite to replace it.")
     if not may_replace:
+        if path.exists():
+            raise click.ClickException(f"{path} exists. Give --overwrite to replace it.")
         click.get_current_context().with_resource(not_replacing(path))
 
 

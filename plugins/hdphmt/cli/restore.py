@@ -9,6 +9,7 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
+import hdphmt
 from hdphmt.cli import options
 from hdphmt.cli.options import PATH
 
@@ -17,13 +18,13 @@ _READING = ("channel_axis", "axes", "datasets", "stack")
 _UNRECORDED = ("inputs", "output", "std", "report", "table", "jobs", "overwrite", "quiet")
 
 
-def _number_or_file(_context: Any, _option: Any, text: str | None) -> float | Path | None:
+def _number_or_file(text: str) -> float | Path:
     try:
-        return text if text is None else float(text)
+        return float(text)
     except ValueError:
-        if not Path(text or "").exists():
+        if not Path(text).exists():
             raise click.BadParameter(f"{text!r} is no number, such as 2.5, and no file.") from None
-        return Path(text or "")
+        return Path(text)
 
 
 _reading = options.combined(
@@ -57,7 +58,7 @@ _options = options.combined(
     click.option(
         "--sigma",
         metavar="NUMBER|FILE",
-        callback=_number_or_file,
+        type=_number_or_file,
         help="White noise of this size, or a picture of each pixel's, in the file's units.  "
         "[default: the file's own errors, or else an estimate]",
     ),
@@ -102,8 +103,7 @@ _options = options.combined(
     ),
     options.settings,
     options.seed,
-    options.jobs,
-    options.backend,
+    options.running,
     options.overwrite,
 )
 
@@ -114,10 +114,7 @@ _options = options.combined(
     "--labels", type=PATH, metavar="FILE", help="A picture of numbered regions; 0 is none."
 )
 @click.option(
-    "--table",
-    type=PATH,
-    metavar="FILE.csv",
-    help="Write each region's mean and its standard error.",
+    "--table", type=PATH, metavar="FILE.csv", help="Write each region's mean and standard error."
 )
 def denoise(**given: Any) -> None:
     """Denoise pictures, stacks, signals, or folders of them.
@@ -189,7 +186,6 @@ def calibrate(output: Path, **given: Any) -> None:
     from hdphmt._io.files import OpenFiles, Reading
     from hdphmt.cli.restore_batch import sources_of
     from hdphmt_core import NoiseModel, progress, resolve
-    from hdphmt_core.runtime.context import runtime
     from hdphmt_core.runtime.files import atomic_write
     from hdphmt_plugins.restore.noise import calibration
 
@@ -203,7 +199,7 @@ def calibrate(output: Path, **given: Any) -> None:
                 for one in files.stacked():  # one model has a part for each channel
                     yield attrs.evolve(one, together="S" if "S" in one.axes else "C").stack()
 
-    with runtime(n_jobs=given["jobs"], progress=True):
+    with hdphmt.runtime(n_jobs=given["jobs"], progress=True):
         model = calibration.calibrate(stacks(), resolve(NoiseModel, given["noise"]))
     with atomic_write(output) as temporary:
         temporary.write_text(calibration.calibration_text(model), "utf-8")
@@ -211,14 +207,12 @@ def calibrate(output: Path, **given: Any) -> None:
 
 
 def _restore_files(given: dict[str, Any], operator: Any = None) -> None:
-    from hdphmt._estimators.denoiser import Denoiser
     from hdphmt._io.files import Reading
     from hdphmt._presets import load_task
-    from hdphmt.cli.restore_batch import Command, run_batch
+    from hdphmt.cli.restore_batch import digest_of, run_batch
     from hdphmt.cli.restore_job import Job
     from hdphmt_core import NoiseModel, build, load_model
     from hdphmt_core.runtime.config import override
-    from hdphmt_core.runtime.context import runtime
 
     if given["as_float"] and given["keep_type"]:
         raise click.UsageError("Give --float or --keep-type, not both.")
@@ -237,45 +231,44 @@ def _restore_files(given: dict[str, Any], operator: Any = None) -> None:
         raise click.UsageError(f"{noise} is the whole noise model: drop --set noise, or edit it.")
     if noise_keys:
         noise = build(NoiseModel, override({"noise": noise}, noise_keys)["noise"])
-    denoiser = Denoiser._of_task(task, given["channel_axis"], given["seed"])
+    denoiser = hdphmt.Denoiser._of_task(task, given["channel_axis"], given["seed"])
     sigma, is_map = given["sigma"], isinstance(given["sigma"], Path)
     if is_map and given["noise"] != "auto":
         raise click.UsageError("A map of sigma is the noise: drop --noise.")
     choices = {key: given[key] for key in ("data_range", "neighbours", "hot_pixels")}
     maps = {"mask": given["mask"], "map of sigma": is_map and sigma}
-    maps["map of labels"] = given.get("labels")
+    maps["map of labels"] = labels = given.get("labels")
+    words, named = _recorded()
     job = Job(
+        words=words,
+        digest=digest_of([hdphmt.__version__, *words], named),
         plan=denoiser._planner(None if is_map else sigma, noise, operator=operator, **choices),
-        reading=Reading(
-            **{key: given[key] for key in _READING}, may_section=not given.get("labels")
-        ),
+        reading=Reading(**{key: given[key] for key in _READING}, may_section=not labels),
         maps={key: path for key, path in maps.items() if path},
         uses_errors=sigma is None and noise == "auto",
         as_float=given["as_float"],
         keep_type=given["keep_type"],
     )
-    with runtime(backend=given["backend"], n_jobs=given["jobs"], progress=True):
-        run_batch(job, Command(*_recorded()), given)
+    run_batch(job, given)
 
 
 def _recorded() -> tuple[list[str], list[Path]]:
     """The command with its settings and seed, and the files that those name, by name alone."""
     context = click.get_current_context()
     words, files = [context.command.name or ""], options.named_files(context.find_root().params)
+    as_json = json.JSONEncoder(default=str, ensure_ascii=False).encode
+    always = ("seed",) if context.params["model"] else ("seed", "preset")
     for option in (one for one in context.command.params if one.name not in _UNRECORDED):
         value = context.params[option.name or ""]
         is_default = context.get_parameter_source(option.name or "") is ParameterSource.DEFAULT
-        if is_default and option.name not in ("seed", "preset" * (not context.params["model"])):
+        if is_default and option.name not in always:
             continue
         files += (named := options.named_files(value))
         if isinstance(value, bool):
             words.append(option.opts[0] if value else option.secondary_opts[0])
             continue
         if isinstance(value, dict):
-            value = [
-                f"{key}={json.dumps(one, default=str, ensure_ascii=False)}"
-                for key, one in value.items()
-            ]
+            value = [f"{key}={as_json(one)}" for key, one in value.items()]
         for text in map(str, value if isinstance(value, list | tuple) else [value]):
             for path in named:
                 folder = f"{path.parent}{os.sep}" * bool(path.parent.name)

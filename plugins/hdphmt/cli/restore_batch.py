@@ -26,11 +26,9 @@ from hdphmt.cli.restore_job import Destination, Job, Run
 from hdphmt_core import InputError, Series, parallel_map, progress
 from hdphmt_core.errors import Error
 from hdphmt_core.runtime.files import atomic_write, clear, not_replacing, recover
-from hdphmt_plugins.formats.guards import inert
-from hdphmt_plugins.formats.metadata import printable_ascii
+from hdphmt_plugins.formats.shared import inert, printable_ascii
 
 logger = logging.getLogger("hdphmt")
-_VERSION = hdphmt.__version__
 
 # Files up to this size take one thread each. Larger ones go in turn, which bounds the memory.
 _SMALL_FILE_VALUES = 2**20
@@ -40,35 +38,23 @@ _STAMP = re.compile(r"hdphmt run (\w{16}) on (\w{16}): (\w+)")
 
 
 @attrs.frozen
-class Command:
-    """The `words` that decide a result, with files by their bare names, and their `paths`."""
-
-    words: list[str]
-    paths: list[Path]
-
-    @cached_property
-    def digest(self) -> str:
-        return _digest([_VERSION, *self.words], self.paths)
-
-
-@attrs.frozen
 class Record:
     """What the results of a command on some sources say of themselves."""
 
-    command: Command
+    job: Job
     places: list[Destination]
 
     @cached_property
     def _digest(self) -> str:
         reports = (one.report.name for one in self.places if one.report)
-        return _digest(reports, (one.source for one in self.places))
+        return digest_of(reports, (one.source for one in self.places))
 
     def text(self, source: Path, noises: list[str], kind: str) -> str:
-        verb, *options = self.command.words
+        verb, *options = self.job.words
         words = shlex.join(["hdphmt", verb, _named(source).name, *options])
         wrap = partial(textwrap.wrap, width=_LINE, break_on_hyphens=False)
-        lines = map(printable_ascii, [f"{words} (version {_VERSION})", *noises])
-        stamp = f"hdphmt run {self.command.digest} on {self._digest}: {kind}"
+        lines = map(printable_ascii, [f"{words} (version {hdphmt.__version__})", *noises])
+        stamp = f"hdphmt run {self.job.digest} on {self._digest}: {kind}"
         return "\n".join([*(part for line in lines for part in wrap(line)), stamp])
 
     def wanted(self, may_replace: bool) -> set[Path]:
@@ -80,7 +66,7 @@ class Record:
             if not target.parent.is_dir():
                 raise InputError(f"the folder {target.parent} does not exist.")
         missing = {path for path in targets if not os.path.lexists(path)}
-        if first.is_in_place and _is_result(first.source, self.command):
+        if first.is_in_place and _is_result(first.source, self.job):
             for target in missing:
                 raise InputError(f"{first.source} is a result already, so {target} cannot be made.")
             return set()
@@ -91,13 +77,13 @@ class Record:
         # A report holds no record, and is taken for this command's if the results beside it are.
         for target in [one for one in kinds if one not in missing] or set(targets) - missing:
             stamps = _stamps(target)
-            if not stamps or (self.command.digest, self._digest, kinds.get(target)) not in stamps:
+            if not stamps or (self.job.digest, self._digest, kinds.get(target)) not in stamps:
                 what = "is the input" if first.is_in_place and target == first.output else "exists"
                 raise InputError(f"{target} {what}. Give --overwrite to replace it.")
         return missing
 
 
-def _digest(words: Iterable[str], paths: Iterable[Path]) -> str:
+def digest_of(words: Iterable[str], paths: Iterable[Path]) -> str:
     whole = hashlib.sha256(ascii(list(words)).encode())
     for path in paths:
         members = path.rglob("*") if files.is_store(path) else path.glob("[!.]*")
@@ -114,20 +100,20 @@ def _stamps(path: Path) -> set[tuple[str, str, str]]:
     return set()
 
 
-def _is_result(path: Path, command: Command) -> bool:
-    return any(stamp[0] == command.digest for stamp in _stamps(path))
+def _is_result(path: Path, job: Job) -> bool:
+    return any(stamp[0] == job.digest for stamp in _stamps(path))
 
 
-def run_batch(job: Job, command: Command, given: dict[str, Any]) -> None:
+def run_batch(job: Job, given: dict[str, Any]) -> None:
     """Restore every file that can be, and report on each. `given` are the command's options."""
     outputs = [given[key] for key in ("output", "std", "report") if given[key]]
     folders = {Path(one) if _names_folder(one) else Path(one).parent for one in outputs}
     left = [hidden for folder in folders for hidden in recover(folder)]
-    runs = [Run(job, places) for places in _planned(job, command, given)]
-    table = _wanted_table(runs, command, given)
+    runs = [Run(job, places) for places in _planned(job, given)]
+    table = _wanted_table(runs, given)
 
     def attempt(run: Run) -> tuple[bool, str]:
-        first, record = run.places[0], Record(command, run.places)
+        first, record = run.places[0], Record(job, run.places)
         targets = [path for one in run.places for path in one.targets]
         try:
             if (wanted := record.wanted(given["overwrite"])) or table:
@@ -153,7 +139,7 @@ def run_batch(job: Job, command: Command, given: dict[str, Any]) -> None:
             raise InputError(report)
         # A warning is shown even to those who asked for quiet.
         level = logging.WARNING if "\n  warning:" in report else logging.INFO
-        logger.log(level if written else logging.ERROR, "%s%s", "Error: " * (not written), report)
+        logger.log(level if written else logging.ERROR, report if written else f"Error: {report}")
         failures += not written
     if failures:
         nor = f", and so neither was {table}" * bool(table)
@@ -164,11 +150,11 @@ def run_batch(job: Job, command: Command, given: dict[str, Any]) -> None:
         clear(recover(given["table"].parent), given["table"])
 
 
-def _wanted_table(runs: list[Run], command: Command, given: dict[str, Any]) -> Path | None:
+def _wanted_table(runs: list[Run], given: dict[str, Any]) -> Path | None:
     """The table of regions, unless it was written after results that are all there."""
     if not (table := given.get("table")):
         return None
-    records = (Record(command, run.places) for run in runs)
+    records = (Record(run.job, run.places) for run in runs)
     if table.exists() and not (given["overwrite"] or any(one.wanted(False) for one in records)):
         return None
     check_output(table, given["overwrite"])
@@ -179,9 +165,7 @@ def _write_table(path: Path, runs: list[Run]) -> None:
     import pandas as pd
 
     names = [{"file": inert(_named(run.places[0].source).name)} if runs[1:] else {} for run in runs]
-    parts = (
-        one.assign(**name) for run, name in zip(runs, names, strict=True) for one in run.tables
-    )
+    parts = (one.assign(**names[at]) for at, run in enumerate(runs) for one in run.tables)
     with atomic_write(path) as temporary:
         pd.concat(parts).to_csv(temporary, index=False, errors="backslashreplace")
 
@@ -215,13 +199,12 @@ def sources_of(inputs: Sequence[Path], wants_file: bool = False) -> list[Path]:
     return sorted(sources, key=lambda path: re.sub(r"\d+", lambda n: n[0].zfill(30), str(path)))
 
 
-def _planned(job: Job, command: Command, given: dict[str, Any]) -> list[list[Destination]]:
+def _planned(job: Job, given: dict[str, Any]) -> list[list[Destination]]:
     """Pair each picture with its results, in a list for each run, and make their folders."""
     inputs, output, folders = given["inputs"], given["output"], set()
-    wants_file = (
-        len(inputs) == 1 and not _names_folder(output) and files.named_format(Path(output))[0]
-    )
-    sources = sources_of(inputs, bool(wants_file))
+    has_format = files.named_format(Path(output))[0] is not None
+    wants_file = len(inputs) == 1 and has_format and not _names_folder(output)
+    sources = sources_of(inputs, wants_file)
     is_folder = inputs[0].is_dir() and not files.is_store(inputs[0])
     several = len(inputs) > 1 or sources != [inputs[0]] or (is_folder and not wants_file)
 
@@ -229,9 +212,8 @@ def _planned(job: Job, command: Command, given: dict[str, Any]) -> list[list[Des
         if not option or not (several or _names_folder(option)):
             return option and Path(option)
         path = Path(option)
-        if files.is_store(path) or (
-            not path.is_dir() and (files.named_format(path)[0] or path.exists())
-        ):
+        is_file = not path.is_dir() and (files.named_format(path)[0] or path.exists())
+        if is_file or files.is_store(path):
             raise InputError(f"with a folder or several inputs, {path} must be a folder.")
         folders.add(path)
         return path / name
@@ -247,7 +229,7 @@ def _planned(job: Job, command: Command, given: dict[str, Any]) -> list[list[Des
     ]
     # An earlier run may have left results of another format among its inputs.
     made = {one.output.resolve() for one in planned if not one.is_in_place}
-    earlier = {path for path in sources if path.resolve() in made and _is_result(path, command)}
+    earlier = {path for path in sources if path.resolve() in made and _is_result(path, job)}
     planned = [one for one in planned if one.source not in earlier]
     _check_distinct(planned)
     for option in filter(given.get, ("stack", "table")):  # a repeat would need the noisy data
@@ -290,11 +272,8 @@ def _result_name(source: Path, floats: bool) -> str:
     """The source's name, if its format can hold the result."""
     own, stem = files.named_format(_named(source))
     if own is None and source.is_dir():
-        own, stem = (
-            next(one for one in files.formats() if one.recognises(source)),
-            _named(source).name,
-        )
-        return stem + (own.suffixes[0] if files.can_write(own) else ".ome.tif")
+        own = files.reader_for(source)
+        return _named(source).name + (own.suffixes[0] if files.can_write(own) else ".ome.tif")
     if own is None or not files.can_write(own):
         return stem + (".ome.tif" if own else ".tif")
     try:
@@ -307,8 +286,9 @@ def _result_name(source: Path, floats: bool) -> str:
 
 def _check_distinct(planned: Sequence[Destination]) -> None:
     """Only a result may be an input, and only its own."""
-    uses = Counter(target.resolve() for one in planned for target in one.targets)
-    for target in (target for one in planned for target in one.targets):
+    targets = [target for one in planned for target in one.targets]
+    uses = Counter(map(Path.resolve, targets))
+    for target in targets:
         if uses[target.resolve()] > 1:
             raise InputError(
                 f"two results would both be {target}. Give --std and --report places of their "

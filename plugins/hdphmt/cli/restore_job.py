@@ -15,8 +15,8 @@ from hdphmt._io.images import fitted_map
 from hdphmt._io.results import Sink, deviation_series, kept_storages, lost_part, write_series
 from hdphmt_core import Array, InputError, NoiseModel, Series
 from hdphmt_core.runtime.files import atomic_write
-from hdphmt_plugins.formats import metadata as shared
-from hdphmt_plugins.formats.guards import inert
+from hdphmt_plugins.formats import shared
+from hdphmt_plugins.formats.shared import inert
 from hdphmt_plugins.formats.values import Storage, encoded
 from hdphmt_plugins.restore.driver import Restoration
 from hdphmt_plugins.restore.regions import Regions
@@ -48,10 +48,13 @@ class Destination:
 class Job:
     """A command's options. `plan` measures a stack, and says what is done to it.
 
+    The `words` that decide a result have a `digest`, which covers the files that they name too.
     `maps` has the files of the "mask", the "map of sigma" and the "map of labels", if given. With
     `uses_errors`, a file's own deviations stand for a map of sigma.
     """
 
+    words: list[str]
+    digest: str
     plan: Callable[[Stack], Restoration]
     reading: Reading
     maps: Mapping[str, Path]
@@ -146,10 +149,8 @@ class Run:
         return _Work(label, source, stack, sinks, fitted.get("map of labels"))
 
     def _with_own_errors(self, stack: Stack, source: NamedArray, label: str) -> Stack:
-        name, read = (
-            source.series.metadata[shared.DEVIATIONS],
-            source.beside(source.series.deviations),
-        )
+        name = source.series.metadata[shared.DEVIATIONS]
+        read = source.beside(source.series.deviations)
         mapped, middle = _with_deviations(stack, read), stack.count // 2
         with np.errstate(all="ignore"):
             sigmas = np.hypot(read(middle)[..., 1:], read(middle)[..., :-1])
@@ -169,21 +170,16 @@ class Run:
         noises = []
         for channel, (own, numbers) in enumerate(work.stack.by_channel()):
             restoration = self.job.plan(own)
-            noise, name = (
-                restoration.measured.noise,
-                f"channel {channel}: " * (own.count < work.stack.count),
-            )
+            noise, has_channels = restoration.measured.noise, own.count < work.stack.count
+            name = f"channel {channel}: " if has_channels else ""
             noises.append(name + noise.summary())
             name = work.name + name
             self.notes += [name + note for note in restoration.notes]
             regions = None if work.labels is None else work.regions(own, numbers, noise)
             middle = np.arange(own.count).reshape(own.shape)[tuple(n // 2 for n in own.shape)]
+            is_drawn = self.places[0].report and len(self._samples) < _MAX_REPORT_ROWS
             for number, plane in restoration.planes(with_std=len(work.sinks) > 1):
-                if (
-                    self.places[0].report
-                    and number == middle
-                    and len(self._samples) < _MAX_REPORT_ROWS
-                ):
+                if is_drawn and number == middle:
                     from hdphmt.plots.report import Sample
 
                     is_counted = own.count > 1 and not work.source.in_sections
@@ -194,7 +190,7 @@ class Run:
                 for sink, values in zip(work.sinks, (plane.mean, plane.std), strict=False):
                     sink.put(int(numbers[number]), np.asarray(values))
             if regions:
-                columns: dict[str, Any] = {"C": channel} if own.count < work.stack.count else {}
+                columns: dict[str, Any] = {"C": channel} if has_channels else {}
                 columns |= {"image": inert(work.name[:-2])} if work.name else {}
                 self.tables.append(regions.table().assign(**columns))
             self.notes += [f"warning: {name}{line}" for line in restoration.measured.warnings]
@@ -213,10 +209,8 @@ class _Work:
 
     def regions(self, channel: Stack, numbers: Array, noise: NoiseModel) -> Regions:
         """For one channel, whose planes have these `numbers` in the whole stack."""
-        read, lengths = (
-            self.source.beside(self.labels),
-            zip(self.source.axes, self.labels.shape, strict=True),
-        )
+        read = self.source.beside(self.labels)
+        lengths = zip(self.source.axes, self.labels.shape, strict=True)
         in_depth = any(letter in "ZI" and length > 1 for letter, length in lengths)
         return Regions(channel, noise, lambda number: read(int(numbers[number])), in_depth)
 
@@ -242,7 +236,6 @@ def _type_note(series: Series, result: Series, lost: str | None) -> list[str]:
     if lost and old != new:
         return [f"written as {new}, since the input's type would lose {lost}; see --keep-type"]
     if result.scaling != series.scaling:
-        return [
-            "values are written as measured, {:g} x stored {:+g}, in ".format(*series.scaling) + new
-        ]
+        slope, intercept = series.scaling
+        return [f"values are written as measured, {slope:g} x stored {intercept:+g}, in {new}"]
     return [f"written as {new}"] * (old != new)

@@ -48,10 +48,9 @@ def _parse_families(_context: Any, _option: Any, pairs: tuple[str, ...]) -> dict
 @options.preset
 @options.settings
 @options.seed
-@options.jobs
-@options.backend
+@options.running
 @options.overwrite
-def segment(jobs: int | None, backend: str | None, overwrite: bool, **given: Any) -> None:
+def segment(overwrite: bool, **given: Any) -> None:
     """Find hidden states in a table of sequences or trees: text, xlsx or Parquet.
 
     The output is the table with each row's state and its probability. A summary of the states is
@@ -65,10 +64,8 @@ def segment(jobs: int | None, backend: str | None, overwrite: bool, **given: Any
                 raise click.UsageError(f"{flag} is for learning, and --model learns nothing.")
 
     from hdphmt.cli.segment_job import segment_table
-    from hdphmt_core.runtime.context import runtime
 
-    with runtime(backend=backend, n_jobs=jobs, progress=True):
-        click.echo(segment_table(given).encode())
+    click.echo(segment_table(given).encode())
 
 
 def _check_files(given: dict[str, Any], overwrite: bool) -> None:

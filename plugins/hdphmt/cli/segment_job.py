@@ -4,23 +4,20 @@ import csv
 import logging
 import warnings
 from contextlib import ExitStack
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import attrs
 import numpy as np
 import pandas as pd
 
+from hdphmt._estimators.hdphmt import HDPHMT
 from hdphmt._loading import load_as
 from hdphmt._presets import load_task
 from hdphmt._state_tables import visits
 from hdphmt_core import Array, InputError
 from hdphmt_core.runtime.files import atomic_write
-from hdphmt_plugins.formats._table import MISSING, Table
+from hdphmt_plugins.formats._table import MISSING, Table, read_table
 from hdphmt_plugins.formats._table_nodes import Nodes, read_nodes
-from hdphmt_plugins.formats._table_reader import read_table
-
-if TYPE_CHECKING:
-    from hdphmt._estimators.hdphmt import HDPHMT
 
 YES, NO = ("1", "true", "yes", "y", "t", "x"), ("0", "false", "no", "n", "f")
 # A second chain shows whether the states depend on the seed.
@@ -43,20 +40,17 @@ class TableOptions:
     known: str | None = None
     censored: str | None = None
 
-    def read(self, table: Table, model: "HDPHMT | None" = None) -> tuple[Nodes, dict[str, Any]]:
+    def read(self, table: Table, model: HDPHMT | None = None) -> tuple[Nodes, dict[str, Any]]:
         """The nodes, whose `frame` is the `X` of `HDPHMT.fit`, and that method's keywords."""
         nodes = self._nodes(table, model)
         known = self._known(table, nodes, is_applied=model is not None)
-        return nodes, {
-            "parents": nodes.parents,
-            "censored": self._censored(table, nodes),
-            "known": known,
-        }
+        censored = self._censored(table, nodes)
+        return nodes, {"parents": nodes.parents, "censored": censored, "known": known}
 
     def column_families(self, table: Table) -> dict[str, str]:
         return {table.names[table.column(name)]: one for name, one in self.families.items()}
 
-    def _nodes(self, table: Table, model: "HDPHMT | None") -> Nodes:
+    def _nodes(self, table: Table, model: HDPHMT | None) -> Nodes:
         columns = _listed(self.columns) if self.columns else None
         words = [name for name, family in self.families.items() if family == "categorical"]
         if model is not None:
@@ -103,9 +97,8 @@ class TableOptions:
         else:
             numbers = {label: number for number, label in enumerate(labels)}
             logger.info("Known states: %s.", ", ".join(f"{n} is {w}" for w, n in numbers.items()))
-        return np.asarray(
-            np.array([numbers.get(one, -1) for one in words.categories])[words.codes[nodes.rows]]
-        )
+        states = np.array([numbers.get(one, -1) for one in words.categories])
+        return np.asarray(states[words.codes[nodes.rows]])
 
     def in_table(self, found: pd.DataFrame, table: Table, nodes: Nodes) -> pd.DataFrame:
         """With the sequences' own labels, and the ends as times, ids or the file's row numbers."""
@@ -123,8 +116,6 @@ class TableOptions:
 
 def segment_table(given: dict[str, Any]) -> str:
     """Write the files that the command's options ask for, and return what to print."""
-    from hdphmt._estimators.hdphmt import HDPHMT
-
     options = TableOptions(**{key: given[key] for key in attrs.fields_dict(TableOptions)})
     table = read_table(given["path"])
     model = load_as(given["model"], "segmenter") if given["model"] else None
@@ -145,9 +136,8 @@ def segment_table(given: dict[str, Any]) -> str:
     with ExitStack() as stack:  # so that the files appear together
         keys = filter(given.get, ("output", "intervals", "save", "plot"))
         paths = {key: stack.enter_context(atomic_write(given[key])) for key in keys}
-        table.write(
-            paths["output"], {"state": states[by_row], "probability": probabilities[by_row]}
-        )
+        added = {"state": states[by_row], "probability": probabilities[by_row]}
+        table.write(paths["output"], added)
         if "save" in paths:
             model.save(paths["save"])
         if "intervals" in paths:
@@ -168,7 +158,7 @@ def _listed(names: str) -> list[str]:
     return next(csv.reader([names], skipinitialspace=True), [])
 
 
-def _dynamics(model: "HDPHMT") -> list[str]:
+def _dynamics(model: HDPHMT) -> list[str]:
     """The dwell times and the transition matrix, if there are some and they fit a screen."""
     task = model._task
     has_links = len(task.chosen.transitions.child) == 1 and task.stickiness is not None

@@ -14,8 +14,7 @@ from hdphmt.cli.segment_job import TableOptions
 from hdphmt.experiments.provenance import stamp
 from hdphmt.experiments.trial import WHOLE, Outcome, Trial
 from hdphmt_core import Array, ConfigError, Emission, Forest, Observed, bind, resolve, within
-from hdphmt_plugins.formats._table import Table
-from hdphmt_plugins.formats._table_reader import read_table
+from hdphmt_plugins.formats._table import Table, read_table
 from hdphmt_plugins.segment.task import Segment
 
 

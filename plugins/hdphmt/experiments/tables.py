@@ -15,7 +15,7 @@ from hdphmt.experiments.plan import Experiment, comparisons
 from hdphmt.experiments.trial import WHOLE
 from hdphmt_core import Array
 from hdphmt_core.runtime.files import atomic_write
-from hdphmt_plugins.formats.guards import inert
+from hdphmt_plugins.formats.shared import inert
 
 LABELS = {
     "accuracy": "Accuracy (%)",

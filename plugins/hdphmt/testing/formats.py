@@ -10,7 +10,7 @@ import numpy as np
 from hdphmt._io.files import Reading, can_write, open_image
 from hdphmt.testing.tools import expect
 from hdphmt_core import Array, Format, InputError, Series
-from hdphmt_plugins.formats.lazy import View
+from hdphmt_plugins.formats.lazy import lazy_view
 
 _EXAMPLES = [
     ("YX", (24, 40), "uint8"),
@@ -46,7 +46,7 @@ def check_format(part: Format) -> Iterator[str]:
 
 def _comes_back(part: Format, path: Path, pixels: Array, axes: str) -> bool:
     """False if the format refuses such pixels beforehand, as it may."""
-    lazy = [Series(View(pixels, range(pixels.ndim)), axes)]
+    lazy = [Series(lazy_view(pixels, range(pixels.ndim)), axes)]
     try:
         part.check(path, lazy)
     except InputError:

@@ -14,16 +14,14 @@ import numpy as np
 from PIL import ExifTags, Image, JpegImagePlugin, PngImagePlugin
 
 from hdphmt_core import Array, InputError, Series
-from hdphmt_plugins.formats import metadata as shared
+from hdphmt_plugins.formats import shared
 from hdphmt_plugins.formats.axes import is_transposed, picture_last, to_displayed
-from hdphmt_plugins.formats.guards import check_size
-from hdphmt_plugins.formats.lazy import Planes, View
+from hdphmt_plugins.formats.lazy import by_planes, lazy_view
+from hdphmt_plugins.formats.shared import check_size
 
 _PNG_SIGNATURE_BYTES = 8
 _PNG_HEADER_BYTES = 33
-_PNG_GREY_TYPES = (0, 4)
-_PNG_ALPHA_TYPES = (4, 6)
-_PNG_PALETTE_TYPE = 3
+_PNG_PALETTE, _PNG_COLOUR, _PNG_ALPHA = 1, 2, 4  # the bits of a colour type
 # Chunks that stay true of the denoised picture: colour space, pixel size and text.
 _KEPT_CHUNKS = (b"gAMA", b"cHRM", b"sRGB", b"cICP", b"pHYs", b"tEXt", b"zTXt", b"iTXt")
 _CHUNKS = "_png chunks"
@@ -32,7 +30,6 @@ _SAVE_OPTIONS: dict[str, dict[str, Any]] = {
     "WEBP": {"lossless": True, "exact": True},
     "BMP": {},
 }
-_PALETTE_NOTE = "palette colours are written as RGB"
 _COMMENT = "JPEG comment"
 _XMP_CHUNK = b"XML:com.adobe.xmp\0"
 _HISTORY_MARK = b"History\0"  # starts a text chunk of PNG, and what follows the pixels of BMP
@@ -41,37 +38,65 @@ _HISTORY_MARK = b"History\0"  # starts a text chunk of PNG, and what follows the
 logging.getLogger("imagecodecs").addFilter(lambda record: "PNG warning" not in record.getMessage())
 
 
-def _read_png(path: Path) -> Series:
+def read_photo(path: Path, format_name: str) -> Series:
+    def decoded() -> Array:
+        with _opened(path, format_name) as image:
+            return np.asarray(image if image.mode == mode else image.convert(mode))
+
+    with _opened(path, format_name) as image:
+        if getattr(image, "n_frames", 1) > 1:
+            raise InputError(f"{path} is an animation. Save its frames as a TIFF stack.")
+        if format_name == "PNG":
+            return _read_png(path, image)
+        palette_mode = "RGBA" if image.has_transparency_data else "RGB"
+        mode = {"1": "L", "P": palette_mode}.get(image.mode, image.mode)
+        has_alpha = mode.endswith("A")
+        check_size(path, (image.height, image.width, len(mode)))
+        exif = image.getexif()
+        if format_name == "BMP":
+            with path.open("rb") as file:
+                file.seek(int.from_bytes(file.read(6)[2:], "little"))
+                if file.read(len(_HISTORY_MARK)) == _HISTORY_MARK:
+                    exif[ExifTags.Base.ImageHistory] = shared.text(file.read())
+        series = _described(image, exif, decoded, len(mode) - has_alpha, has_alpha, "u1")
+        notes = {"P": (shared.PALETTE_NOTE,), "1": (shared.depth_note(1),)}
+        return attrs.evolve(series, notes=notes.get(image.mode, ()))
+
+
+def _opened(path: Path, format_name: str) -> Image.Image:
+    # By class where the picture may be large, since Image.open has a lower size limit than ours.
+    by_class = {"PNG": PngImagePlugin.PngImageFile, "JPEG": JpegImagePlugin.JpegImageFile}
+    if format_name in by_class:
+        return by_class[format_name](path)
+    try:
+        return Image.open(path, formats=[format_name])
+    except Image.DecompressionBombError as error:
+        raise InputError(f"{path} is over the size limit of its format: {error}") from error
+
+
+def _read_png(path: Path, image: Image.Image) -> Series:
     """Pillow reads the metadata and libpng the pixels, since Pillow cuts colour to 8 bits."""
     with path.open("rb") as file:
-        width, height, depth, colour_type = struct.unpack(">16xIIBB", file.read(26))
-    colours = 1 if colour_type in _PNG_GREY_TYPES else 3
-    check_size(path, (height, width, colours))
-    # Opened by class: Image.open has a size limit of its own, which is lower than ours.
-    with PngImagePlugin.PngImageFile(path) as image:
-        _refuse_animation(path, image)
-        chunks = dict.fromkeys(_png_chunks(path))
-        exif = Image.Exif()
-        exif.load(next((data for kind, data in chunks if kind == b"eXIf"), b""))
-        for data in (data for kind, data in chunks if data.startswith(_XMP_CHUNK)):
-            image.info.setdefault("xmp", data.split(b"\0", 5)[-1])
-        keyed = "transparency" in image.info
-        notes = []
-        if colour_type == _PNG_PALETTE_TYPE:
-            notes.append(_PALETTE_NOTE)
-        elif depth < 8:
-            notes.append(f"{depth}-bit values are written as 8-bit, 0 to 255")
-        if keyed:
-            notes.append("the transparent colour is written as an alpha channel")
-        has_alpha = keyed or colour_type in _PNG_ALPHA_TYPES
-        series = _described(
-            image,
-            exif,
-            lambda: imagecodecs.png_decode(path.read_bytes()),
-            colours,
-            has_alpha,
-            np.uint16 if depth == 16 else np.uint8,
-        )
+        depth, colour_type = struct.unpack(">24xBB", file.read(26))
+    colours = 3 if colour_type & _PNG_COLOUR else 1
+    check_size(path, (image.height, image.width, colours))
+    chunks, exif = dict.fromkeys(_png_chunks(path)), Image.Exif()
+    exif.load(next((data for kind, data in chunks if kind == b"eXIf"), b""))
+    for data in (data for _, data in chunks if data.startswith(_XMP_CHUNK)):
+        image.info.setdefault("xmp", data.split(b"\0", 5)[-1])
+    notes, has_alpha = [], bool(colour_type & _PNG_ALPHA)
+    if colour_type & _PNG_PALETTE:
+        notes.append(shared.PALETTE_NOTE)
+    elif depth < 8:
+        notes.append(shared.depth_note(depth))
+    if "transparency" in image.info:
+        notes.append("the transparent colour is written as an alpha channel")
+        has_alpha = True
+
+    def decoded() -> Array:
+        return np.asarray(imagecodecs.png_decode(path.read_bytes()))
+
+    series = _described(image, exif, decoded, colours, has_alpha, "u2" if depth == 16 else "u1")
     metadata, kept = dict(series.metadata), []
     for kind, data in (chunk for chunk in chunks if chunk[0] in _KEPT_CHUNKS):
         if data.startswith(_HISTORY_MARK):
@@ -85,39 +110,6 @@ def _read_png(path: Path) -> Series:
             metadata[f"PNG {kind.decode()} chunk"] = True
             kept.append((kind, data))
     return attrs.evolve(series, metadata=metadata | {_CHUNKS: kept}, notes=tuple(notes))
-
-
-def read_photo(path: Path, format_name: str) -> Series:
-    if format_name == "PNG":
-        return _read_png(path)
-
-    def opened() -> Image.Image:
-        if format_name == "JPEG":
-            return JpegImagePlugin.JpegImageFile(path)
-        try:
-            return Image.open(path, formats=[format_name])
-        except Image.DecompressionBombError as error:
-            raise InputError(f"{path} is over the size limit of its format: {error}") from error
-
-    def decoded() -> Array:
-        with opened() as image:
-            return np.asarray(image if image.mode == mode else image.convert(mode))
-
-    with opened() as image:
-        _refuse_animation(path, image)
-        palette_mode = "RGBA" if image.has_transparency_data else "RGB"
-        mode = {"1": "L", "P": palette_mode}.get(image.mode, image.mode)
-        has_alpha = mode.endswith("A")
-        check_size(path, (image.height, image.width, len(mode)))
-        exif = image.getexif()
-        if format_name == "BMP":
-            with path.open("rb") as file:
-                file.seek(int.from_bytes(file.read(6)[2:], "little"))
-                if file.read(len(_HISTORY_MARK)) == _HISTORY_MARK:
-                    exif[ExifTags.Base.ImageHistory] = shared.text(file.read())
-        series = _described(image, exif, decoded, len(mode) - has_alpha, has_alpha)
-        notes = {"P": (_PALETTE_NOTE,), "1": ("1-bit values are written as 8-bit, 0 to 255",)}
-        return attrs.evolve(series, notes=notes.get(image.mode, ()))
 
 
 def _write_png(path: Path, series: Series) -> None:
@@ -176,7 +168,7 @@ def _picture(series: Series) -> Array:
     """(H, W) or (H, W, samples), as it is to be displayed."""
     series = picture_last(series)
     order = [series.axes.index(letter) for letter in "YXS" if letter in series.axes]
-    pixels = np.atleast_3d(View(series.pixels, order)[()])
+    pixels = np.atleast_3d(lazy_view(series.pixels, order)[()])
     if shared.PREMULTIPLIED in series.metadata and series.alpha is not None:
         alpha, opaque = pixels[..., series.alpha], np.iinfo(pixels.dtype).max
         straight = pixels * (np.float32(opaque) / np.maximum(alpha, 1)[..., None])
@@ -194,7 +186,7 @@ def _described(
     decoded: Callable[[], Array],
     colours: int,
     has_alpha: bool,
-    dtype: type[np.generic] = np.uint8,
+    dtype: str,
 ) -> Series:
     """The image with its metadata, as it is once upright."""
     orientation = exif.get(ExifTags.Base.Orientation, 1)
@@ -225,7 +217,7 @@ def _described(
         shared.IS_PHOTO: True,
     }
     return Series(
-        Planes(lambda _: to_displayed(decoded(), orientation), shape, dtype, len(shape)),
+        by_planes(lambda _: to_displayed(decoded(), orientation), shape, dtype, len(shape)),
         "YXS"[: len(shape)],
         alpha=colours if has_alpha else None,
         metadata=shared.present(metadata) | shared.pixel_size(steps),
@@ -242,8 +234,3 @@ def _png_chunks(path: Path) -> Iterator[tuple[bytes, bytes]]:
             if kind != b"IDAT":
                 yield kind, file.read(length)
             file.seek(start + length + 4)
-
-
-def _refuse_animation(path: Path, image: Image.Image) -> None:
-    if getattr(image, "n_frames", 1) > 1:
-        raise InputError(f"{path} is an animation. Save its frames as a TIFF stack.")

@@ -295,11 +295,7 @@ def _why_not_measured(values: Array, parents: Array) -> str | None:
             return "a counter"
     # In any order, a counter's values are evenly spaced, and all about equally common.
     levels, counts = np.unique(given, return_counts=True)
-    is_even = len(levels) > MIN_STEPS and np.allclose(
-        np.diff(levels), levels[1] - levels[0], 1e-3, 0
-    )
-    return (
-        "a counter, out of order"
-        if is_even and (np.diff(counts) <= 0).all() and 2 * np.median(counts) > counts[0]
-        else None
-    )
+    gaps = np.diff(levels)
+    is_even = len(levels) > MIN_STEPS and np.allclose(gaps, gaps[0], 1e-3, 0)
+    is_level = (np.diff(counts) <= 0).all() and 2 * np.median(counts) > counts[0]
+    return "a counter, out of order" if is_even and is_level else None

@@ -6,7 +6,7 @@ import attrs
 import numpy as np
 
 from hdphmt_core import Array, InputError, Series
-from hdphmt_plugins.formats.lazy import View
+from hdphmt_plugins.formats.lazy import Lazy, lazy_view
 
 _NAMES = {
     "X": "x col cols column columns width lon longitude easting",
@@ -44,7 +44,7 @@ def picture_last(series: Series) -> Series:
     """The series with axes that end in YX, YXS or SYX. A signal becomes a row."""
     axes = series.axes
     if "Y" not in axes:
-        rows = View(series.pixels, [None, *range(len(axes))])
+        rows = lazy_view(series.pixels, [None, *range(len(axes))])
         return picture_last(attrs.evolve(series, pixels=rows, axes="Y" + axes))
     if axes.endswith(("YXS", "SYX")):
         return series
@@ -53,10 +53,10 @@ def picture_last(series: Series) -> Series:
         stack.reverse()
     order = stack + [axes.index(letter) for letter in "YXS" if letter in axes]
     letters = "".join(axes[axis] for axis in order)
-    return attrs.evolve(series, pixels=View(series.pixels, order), axes=letters)
+    return attrs.evolve(series, pixels=lazy_view(series.pixels, order), axes=letters)
 
 
-def in_order(series: Series, order: str, format_name: str) -> View:
+def in_order(series: Series, order: str, format_name: str) -> Lazy:
     """The pixels with exactly the axes of `order`, which has T, C, Z, Y and X.
 
     Samples count as channels, and an unnamed axis takes the place of one that is free.
@@ -68,7 +68,7 @@ def in_order(series: Series, order: str, format_name: str) -> View:
         if not free:
             raise InputError(f"{format_name} cannot hold the axes {series.axes}. Write a .tif.")
         places[free[0]] = at
-    return View(series.pixels, [places.get(letter) for letter in order])
+    return lazy_view(series.pixels, [places.get(letter) for letter in order])
 
 
 def split(series: Series, letter: str) -> list[Series]:
@@ -80,7 +80,7 @@ def split(series: Series, letter: str) -> list[Series]:
     return [
         attrs.evolve(
             series,
-            pixels=View(series.pixels, others, {at: index}),
+            pixels=lazy_view(series.pixels, others, index),
             axes=series.axes[:at] + series.axes[at + 1 :],
             name=f"{series.name} {index + 1}".strip(),
         )

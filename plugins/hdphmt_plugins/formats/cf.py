@@ -11,10 +11,10 @@ import attrs
 import numpy as np
 
 from hdphmt_core import Array, Series
-from hdphmt_plugins.formats import metadata as shared
+from hdphmt_plugins.formats import shared
 from hdphmt_plugins.formats.axes import axis_letters
-from hdphmt_plugins.formats.guards import library
-from hdphmt_plugins.formats.lazy import Computed
+from hdphmt_plugins.formats.lazy import elementwise
+from hdphmt_plugins.formats.shared import library
 from hdphmt_plugins.formats.values import UNSCALED, Storage
 
 _PACKING = ("scale_factor", "add_offset", "_FillValue", "missing_value")
@@ -55,7 +55,7 @@ def _decoded(series: Series, attributes: Mapping[str, Any]) -> Series:
     kind = {"true": "u", "false": "i"}.get(shared.text(attributes.get("_Unsigned", "")).lower())
     if kind and stored.kind in "iu":
         meant = np.dtype(f"{kind}{stored.itemsize}")
-        pixels = Computed(lambda part: part.astype(meant), meant, pixels)
+        pixels = elementwise(lambda part: part.astype(meant), meant, pixels)
         numbers |= {k: v.astype(meant) for k, v in numbers.items() if k not in _PACKING[:2]}
     slope, intercept, low, high = (
         float(numbers.get(key, [default])[0])
@@ -74,7 +74,9 @@ def _decoded(series: Series, attributes: Mapping[str, Any]) -> Series:
         return series
     packing = {key: np.squeeze(numbers[key])[()] for key in _PACKING if key in numbers}
     decode = partial(_decode, packing, low, high)
-    return attrs.evolve(series, measured=Computed(decode, Storage.of(series).measured_type, pixels))
+    return attrs.evolve(
+        series, measured=elementwise(decode, Storage.of(series).measured_type, pixels)
+    )
 
 
 def _decode(packing: dict[str, Any], low: float, high: float, stored: Array) -> Array:

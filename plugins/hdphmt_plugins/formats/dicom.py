@@ -11,9 +11,9 @@ import attrs
 import numpy as np
 
 from hdphmt_core import Array, Format, InputError, Series
-from hdphmt_plugins.formats import metadata as shared
-from hdphmt_plugins.formats.guards import library, starts_with
-from hdphmt_plugins.formats.lazy import Planes
+from hdphmt_plugins.formats import shared
+from hdphmt_plugins.formats.lazy import Lazy, by_planes
+from hdphmt_plugins.formats.shared import library, starts_with
 from hdphmt_plugins.formats.values import Storage, as_measured
 
 Frame = tuple[Any, int]  # a file's header, and the frame's number in that file
@@ -73,12 +73,12 @@ def _series(frames: list[Frame]) -> Series:
     if first.PhotometricInterpretation == "PALETTE COLOR":
         plane, dtype = (*plane, 3), f"u{first.RedPaletteColorLookupTableDescriptor[2] // 8}"
 
-    def planes(read: Any, dtype: Any) -> Planes:
+    def planes(read: Any, dtype: Any) -> Lazy:
         def numbered(index: tuple[int, ...]) -> Array:
             at = np.ravel_multi_index(index, tuple(lengths.values())) if index else 0
             return np.asarray(read(frames[at]), dtype)
 
-        return Planes(numbered, (*lengths.values(), *plane), dtype, len(plane))
+        return by_planes(numbered, (*lengths.values(), *plane), dtype, len(plane))
 
     down, across = _value(frames[0], "PixelSpacing", first.get("ImagerPixelSpacing") or (0, 0))
     depth = first.get("SliceThickness") if "Z" not in lengths else None

@@ -9,10 +9,10 @@ import attrs
 import numpy as np
 
 from hdphmt_core import Array, Format, InputError, Series
-from hdphmt_plugins.formats import metadata as shared
+from hdphmt_plugins.formats import shared
 from hdphmt_plugins.formats.axes import picture_last
-from hdphmt_plugins.formats.guards import library, starts_with
-from hdphmt_plugins.formats.lazy import Computed, Planes
+from hdphmt_plugins.formats.lazy import by_planes, elementwise
+from hdphmt_plugins.formats.shared import library, starts_with
 from hdphmt_plugins.formats.values import measurements
 
 _SOURCE = "FITS headers, WCS and other extensions"
@@ -89,7 +89,7 @@ def _series(path: Path, at: int, unit: Any) -> Series:
     stack = "".join("T" if one in _TIME else "Q" if one == "STOKES" else "I" for one in types)
     metadata = {_SOURCE: (path, at), shared.HISTORY: _history(header), shared.GRID: _grid(header)}
     return Series(
-        Planes(lambda index: unit.section[(*index, ...)], unit.shape, dtype, min(ndim, 2)),
+        by_planes(lambda index: unit.section[(*index, ...)], unit.shape, dtype, min(ndim, 2)),
         stack + "YX"[-ndim:],
         name=f"{unit.name or at}{f',{unit.ver}' if unit.ver > 1 else ''}",
         is_picture=unit.name == "SCI" or at == 0,  # beside these are their errors and flags
@@ -128,7 +128,7 @@ def _errors(units: Any, at: int) -> list[int]:
 
 def _with_deviations(image: Series, errors: Series, name: str) -> Series:
     values = measurements(errors)
-    deviations = Computed(lambda part: _raised(part, 1 / _POWERS[name]), "f4", values)
+    deviations = elementwise(lambda part: _raised(part, 1 / _POWERS[name]), "f4", values)
     metadata = {**image.metadata, shared.DEVIATIONS: name}
     return attrs.evolve(image, deviations=deviations, metadata=metadata)
 

@@ -10,10 +10,9 @@ from typing import Any
 import numpy as np
 
 from hdphmt_core import Format, InputError, Series
-from hdphmt_plugins.formats import cf
-from hdphmt_plugins.formats import metadata as shared
-from hdphmt_plugins.formats.guards import check_filled, library, starts_with
+from hdphmt_plugins.formats import cf, shared
 from hdphmt_plugins.formats.lazy import blocks
+from hdphmt_plugins.formats.shared import check_filled, library, starts_with
 
 _SOURCE = "HDF5 attributes and other data sets"
 
@@ -87,9 +86,7 @@ def _verify(item: Any) -> list[Path]:
             raise InputError(f"{item.name} takes values from {named}, which is missing.")
         with library("h5py").File(file, "r") as other:
             if source.dset_name not in other:
-                raise InputError(
-                    f"{item.name} needs {source.dset_name} of {named}, which has none."
-                )
+                raise InputError(f"{item.name} needs {source.dset_name}, which {named} lacks.")
         files.append(file)
     return files + [Path(name) for name, *_ in item.external or ()]
 
@@ -126,7 +123,7 @@ def _rebuild(old: Any, new: Any, results: dict[Any, Series]) -> None:
             elif item in results:
                 _like(item, target, name, results[item])
             elif _holds_objects(item):  # which HDF5's own copy leaves pointing into the old file
-                target.create_dataset_like(name, item, fillvalue=None)
+                target.create_dataset_like(name, item, fillvalue=None, track_times=False)
             else:
                 group.copy(name, target, without_attrs=True)
 
@@ -153,9 +150,8 @@ def _rebuild(old: Any, new: Any, results: dict[Any, Series]) -> None:
                 new[name].attrs.create(key, moved(item.attrs[key]), dtype=h5py.Datatype(kind))
             else:  # byte for byte, since h5py would cut the last letter off netCDF's texts
                 stored.read(raw := np.empty(stored.shape, f"V{kind.get_size()}"), kind)
-                h5py.h5a.create(new[name].id, key.encode(), kind, stored.get_space()).write(
-                    raw, kind
-                )
+                attribute = h5py.h5a.create(new[name].id, key.encode(), kind, stored.get_space())
+                attribute.write(raw, kind)
         if _holds_objects(item):
             new[name][()] = moved(item[()])
 

@@ -3,9 +3,7 @@
 import itertools
 import math
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cache
-from pathlib import Path
+from collections.abc import Callable, Iterator, Sequence
 from typing import IO, Any, Literal
 
 import numpy as np
@@ -20,12 +18,17 @@ _CACHE_BYTES = 2**28
 
 
 class Lazy:
-    shape: tuple[int, ...]
-    dtype: np.dtype[Any]
+    """`read` gives the values at a key that has an entry for every axis.
 
-    def _read(self, key: Key) -> Array:
-        """The values at a key with an entry for every axis."""
-        raise NotImplementedError
+    It has the `chunks` of the array that it is `like`, if that has some.
+    """
+
+    def __init__(
+        self, read: Callable[[Key], Any], shape: Sequence[int], dtype: DTypeLike, like: Any = None
+    ) -> None:
+        self.shape, self.dtype, self._read = tuple(map(int, shape)), np.dtype(dtype), read
+        if hasattr(like, "chunks"):
+            self.chunks = like.chunks
 
     @property
     def ndim(self) -> int:
@@ -36,99 +39,74 @@ class Lazy:
         key = key if ... in key else (*key, ...)
         at = key.index(...)
         rest = (slice(None),) * (self.ndim - len(key) + 1)
-        return self._read(key[:at] + rest + key[at + 1 :])
+        return np.asarray(self._read(key[:at] + rest + key[at + 1 :]))
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         return np.asarray(self[()], dtype)
 
 
-class Planes(Lazy):
-    """An array whose last `plane_ndim` axes come from `read`, given the index of the others."""
+def by_planes(
+    read: Callable[[tuple[int, ...]], Array], shape: Sequence[int], dtype: DTypeLike, ndim: int = 2
+) -> Lazy:
+    """An array whose last `ndim` axes come from `read`, given the index of the others."""
+    split = len(shape) - ndim
 
-    def __init__(
-        self,
-        read: Callable[[tuple[int, ...]], Array],
-        shape: Sequence[int],
-        dtype: DTypeLike,
-        plane_ndim: int = 2,
-    ) -> None:
-        self.shape, self.dtype = tuple(map(int, shape)), np.dtype(dtype)
-        self._read_plane, self._split = read, len(shape) - plane_ndim
-
-    def _read(self, key: Key) -> Array:
-        chosen = [range(n)[k] for n, k in zip(self.shape[: self._split], key, strict=False)]
-        indices = itertools.product(*(c if isinstance(c, range) else [c] for c in chosen))
-        parts = [
-            self._read_plane(index).reshape(self.shape[self._split :])[key[self._split :]]
-            for index in indices
-        ]
-        kept = tuple(len(c) for c in chosen if isinstance(c, range))
+    def gathered(key: Key) -> Array:
+        chosen = [range(length)[entry] for length, entry in zip(shape[:split], key, strict=False)]
+        indices = itertools.product(*(one if isinstance(one, range) else [one] for one in chosen))
+        parts = [read(index).reshape(shape[split:])[key[split:]] for index in indices]
+        kept = tuple(len(one) for one in chosen if isinstance(one, range))
         return np.reshape(parts, kept + parts[0].shape) if kept else parts[0]
 
+    return Lazy(gathered, shape, dtype)
 
-class Mapped(Lazy):
-    """Raw values in a file. It is mapped afresh each time, so what was read is not resident."""
 
-    def __init__(
-        self,
-        file: Path | Callable[[], IO[bytes]],
-        offset: int,
-        shape: Sequence[int],
-        dtype: DTypeLike,
-        order: Literal["C", "F"] = "C",
-    ) -> None:
-        self.shape, self.dtype = tuple(map(int, shape)), np.dtype(dtype)
-        self._file = file if isinstance(file, Path) else cache(file)
-        self._offset, self._order = offset, order
+def in_file(
+    opened: Callable[[], IO[bytes]],
+    offset: int,
+    shape: Sequence[int],
+    dtype: DTypeLike,
+    order: Literal["C", "F"] = "C",
+) -> Lazy:
+    """Raw values. The file is mapped afresh each time, so what was read is not resident."""
+    needed = offset + math.prod(map(int, shape)) * np.dtype(dtype).itemsize
 
-    def _read(self, key: Key) -> Array:
-        file = self._file if isinstance(self._file, Path) else self._file()
-        size = os.stat(file if isinstance(file, Path) else file.fileno()).st_size  # noqa: PTH116
-        needed = self._offset + math.prod(self.shape) * self.dtype.itemsize
-        if size < needed:
+    def read(key: Key) -> Array:
+        if (size := os.fstat(opened().fileno()).st_size) < needed:
             raise ValueError(f"{size:,} bytes of the {needed:,} that its header declares")
-        mapped = np.memmap(file, self.dtype, "r", self._offset, self.shape, self._order)
-        return np.array(mapped[key])
+        return np.array(np.memmap(opened(), dtype, "r", offset, tuple(shape), order)[key])
+
+    return Lazy(read, shape, dtype)
 
 
-class Computed(Lazy):
-    """A function, value by value, of some arrays. The first gives its shape and its chunks."""
+def elementwise(function: Callable[..., Array], dtype: DTypeLike, *arrays: Any) -> Lazy:
+    """A function of some arrays. The first gives its shape and its chunks."""
 
-    def __init__(self, function: Callable[..., Array], dtype: DTypeLike, *arrays: Any) -> None:
-        self.shape, self.dtype = tuple(map(int, arrays[0].shape)), np.dtype(dtype)
-        self._function, self._arrays = function, arrays
-        if hasattr(arrays[0], "chunks"):
-            self.chunks = arrays[0].chunks
+    def read(key: Key) -> Array:
+        return np.asarray(function(*(np.asarray(array[key]) for array in arrays)), dtype)
 
-    def _read(self, key: Key) -> Array:
-        parts = (np.asarray(array[key]) for array in self._arrays)
-        return np.asarray(self._function(*parts), self.dtype)
+    return Lazy(read, arrays[0].shape, dtype, like=arrays[0])
 
 
-class View(Lazy):
-    """Axes of `base` in a new order. None is a new axis; one left out is `fixed`, or at 0."""
+def lazy_view(base: Any, axes: Sequence[int | None], index: int = 0) -> Lazy:
+    """Axes of `base` in a new order. None is a new axis, and one left out is taken at `index`."""
 
-    def __init__(
-        self, base: Any, axes: Sequence[int | None], fixed: Mapping[int, int] | None = None
-    ) -> None:
-        self.shape = tuple(1 if axis is None else int(base.shape[axis]) for axis in axes)
-        self.dtype = np.dtype(base.dtype)
-        self._base, self._axes, self._fixed = base, tuple(axes), fixed or {}
-
-    def _read(self, key: Key) -> Array:
-        given = dict(zip(self._axes, key, strict=True))
-        inner = [given.get(axis, self._fixed.get(axis, 0)) for axis in range(len(self._base.shape))]
+    def read(key: Key) -> Array:
+        given = dict(zip(axes, key, strict=True))
+        inner = [given.get(axis, index) for axis in range(len(base.shape))]
         left = [axis for axis, entry in enumerate(inner) if isinstance(entry, slice)]
-        wanted = [a for a, entry in zip(self._axes, key, strict=True) if isinstance(entry, slice)]
-        values = np.asarray(self._base[tuple(inner)])
+        wanted = [axis for axis, entry in zip(axes, key, strict=True) if isinstance(entry, slice)]
+        values = np.asarray(base[tuple(inner)])
         values = values.transpose([left.index(axis) for axis in wanted if axis is not None])
         return np.expand_dims(values, [at for at, axis in enumerate(wanted) if axis is None])
 
+    return Lazy(read, [1 if axis is None else base.shape[axis] for axis in axes], base.dtype)
+
 
 def view(array: Any, axes: Sequence[int | None]) -> Any:
-    """`View`, but a NumPy or dask array stays one."""
+    """`lazy_view`, but a NumPy or dask array stays one."""
     if not hasattr(array, "transpose"):
-        return View(array, axes)
+        return lazy_view(array, axes)
     kept = sorted(axis for axis in axes if axis is not None)
     array = array[tuple(slice(None) if axis in kept else 0 for axis in range(array.ndim))]
     array = array.transpose([kept.index(axis) for axis in axes if axis is not None])
@@ -158,7 +136,8 @@ class PlaneReader:
         if (slab := self._cache.pop(key, None)) is None:
             box = (slice(at, at + int(side)) for at, side in zip(key, self._sides, strict=True))
             slab = np.asarray(self.planes[tuple(box)])
-        self._cache = dict([*self._cache.items(), (key, slab)][::-1][: self._room][::-1])
+        recent = [*self._cache.items(), (key, slab)]
+        self._cache = dict(recent[-self._room :] if self._room else ())
         return np.asarray(slab[tuple(within)])
 
 
@@ -171,12 +150,11 @@ def blocks(
         sides[axis] = min(shape[axis], sides[axis] * max(_BLOCK_VALUES // math.prod(sides), 1))
         if sides[axis] < shape[axis]:
             break
-    return itertools.product(
-        *(
-            [slice(start, min(start + side, length)) for start in range(0, length, side)]
-            for length, side in zip(shape, sides, strict=True)
-        )
+    spans = (
+        [slice(start, min(start + side, length)) for start in range(0, length, side)]
+        for length, side in zip(shape, sides, strict=True)
     )
+    return itertools.product(*spans)
 
 
 def write_raw(file: IO[bytes], pixels: Any, dtype: DTypeLike) -> None:

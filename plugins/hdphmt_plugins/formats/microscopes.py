@@ -10,9 +10,15 @@ import numpy as np
 
 from hdphmt_core import Array, Format, InputError, Series
 from hdphmt_plugins.formats.axes import split
-from hdphmt_plugins.formats.guards import check_size, library
-from hdphmt_plugins.formats.lazy import Planes
-from hdphmt_plugins.formats.metadata import CHANNEL_NAMES, optics, pixel_size, present
+from hdphmt_plugins.formats.lazy import by_planes
+from hdphmt_plugins.formats.shared import (
+    CHANNEL_NAMES,
+    check_size,
+    library,
+    optics,
+    pixel_size,
+    present,
+)
 
 _ZSTD, _ZSTD_WITH_HEADER = 5, 6  # ZEN's default since 3.9, which czifile does not know
 _SWEEPS = ("\u03bb", "\u039b")  # LIF's axes of emitted and of exciting wavelengths
@@ -65,11 +71,9 @@ def _scene(tiles: list[Any], name: str, metadata: dict[str, Any]) -> Series:
 
     colour = [samples] * (samples > 1)
     axes = "".join(letters[at] if letters[at] in "TZC" else "Q" for at in stack)
-    pixels = Planes(read, [*shape[stack + picture], *colour], dtype, 2 + len(colour))
-    alpha = 3 if samples == 4 else None
-    return Series(
-        pixels, axes + "YX" + "S" * len(colour), name=name, alpha=alpha, metadata=metadata
-    )
+    pixels = by_planes(read, [*shape[stack + picture], *colour], dtype, 2 + len(colour))
+    axes += "YXS" if colour else "YX"
+    return Series(pixels, axes, name=name, alpha=3 if samples == 4 else None, metadata=metadata)
 
 
 def _values(tile: Any) -> Array:
@@ -102,9 +106,8 @@ class Nd2(Format):
         channels = [] if file.is_legacy else file.metadata.channels or []
         steps = {}
         if file.is_legacy or (channels and channels[0].volume.axesCalibrated[0]):
-            steps = {
-                a: (n, "um") for a, n in zip("XYZ", file.voxel_size(), strict=True) if a in sizes
-            }
+            voxel = zip("XYZ", file.voxel_size(), strict=True)
+            steps = {axis: (size, "um") for axis, size in voxel if axis in sizes}
         for loop in file.experiment:
             periods = getattr(loop.parameters, "periods", [loop.parameters])
             period, *others = {getattr(one, "periodMs", 0) for one in periods}
@@ -114,11 +117,10 @@ class Nd2(Format):
         metadata = present({"ND2 acquisition settings": True, CHANNEL_NAMES: names})
         for lens in (one.microscope for one in channels[:1]):
             emitted = (one.channel.emissionLambdaNm for one in channels)
-            metadata |= optics(
-                emitted, lens.objectiveNumericalAperture, lens.immersionRefractiveIndex
-            )
+            aperture, immersion = lens.objectiveNumericalAperture, lens.immersionRefractiveIndex
+            metadata |= optics(emitted, aperture, immersion)
         series = Series(
-            Planes(read, list(sizes.values()), file.dtype, len(sizes) - len(loops)),
+            by_planes(read, list(sizes.values()), file.dtype, len(sizes) - len(loops)),
             "".join(letter if letter in "PTZCYXS" else "Q" for letter in sizes),
             name="position" if "P" in sizes else "",
             metadata=metadata | pixel_size(steps),
@@ -163,7 +165,7 @@ def _lif_series(path: Path, image: Any) -> Series:
         steps = {letters[dim]: step for dim, step in steps.items()}
     metadata |= present({"LIF acquisition settings": True, CHANNEL_NAMES: names})
     return Series(
-        Planes(read, shape, image.dtype, len(dims) - split_at),
+        by_planes(read, shape, image.dtype, len(dims) - split_at),
         "".join(letters.values()),
         name=image.path,
         metadata=metadata | pixel_size(steps),

@@ -8,9 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from hdphmt_core import Format, Series
-from hdphmt_plugins.formats.guards import only, starts_with
-from hdphmt_plugins.formats.lazy import Mapped, write_raw
-from hdphmt_plugins.formats.metadata import HISTORY
+from hdphmt_plugins.formats.lazy import in_file, write_raw
+from hdphmt_plugins.formats.shared import HISTORY, only, starts_with
 
 _MAX_HISTORY_BYTES = 2**20
 
@@ -25,19 +24,17 @@ class Npy(Format):
         return starts_with(path, b"\x93NUMPY")
 
     def read(self, path: Path, resources: ExitStack) -> list[Series]:
-        with path.open("rb") as file:
-            first_version = np.lib.format.read_magic(file) == (1, 0)
-            shape, fortran, dtype = (
-                np.lib.format.read_array_header_1_0(file)
-                if first_version
-                else np.lib.format.read_array_header_2_0(file)
-            )
-            pixels, metadata = Mapped(path, file.tell(), shape, dtype, "F" if fortran else "C"), {}
-            end = file.tell() + math.prod(shape) * dtype.itemsize
-            if 0 < path.stat().st_size - end < _MAX_HISTORY_BYTES:
-                file.seek(end)
-                with suppress(ValueError, AttributeError):  # something else follows
-                    metadata[HISTORY] = np.lib.format.read_array(file).item().decode()
+        file = resources.enter_context(path.open("rb"))
+        if np.lib.format.read_magic(file) == (1, 0):
+            shape, fortran, dtype = np.lib.format.read_array_header_1_0(file)
+        else:
+            shape, fortran, dtype = np.lib.format.read_array_header_2_0(file)
+        pixels = in_file(lambda: file, file.tell(), shape, dtype, "F" if fortran else "C")
+        end, metadata = file.tell() + math.prod(shape) * dtype.itemsize, {}
+        if 0 < path.stat().st_size - end < _MAX_HISTORY_BYTES:
+            file.seek(end)
+            with suppress(ValueError, AttributeError):  # something else follows
+                metadata[HISTORY] = np.lib.format.read_array(file).item().decode()
         return [Series(pixels, metadata=metadata)]
 
     def check(self, path: Path, series: Sequence[Series]) -> None:

@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from hdphmt_core import Format, InputError, Series
-from hdphmt_plugins.formats.guards import only, starts_with
-from hdphmt_plugins.formats.metadata import CMYK
+from hdphmt_plugins.formats.shared import CMYK, only, starts_with
 
 
 class _Photo(Format):

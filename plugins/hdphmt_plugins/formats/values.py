@@ -8,8 +8,8 @@ import attrs
 import numpy as np
 
 from hdphmt_core import Array, InputError, Series
-from hdphmt_plugins.formats import metadata as shared
-from hdphmt_plugins.formats.lazy import Computed
+from hdphmt_plugins.formats import shared
+from hdphmt_plugins.formats.lazy import elementwise
 
 UNSCALED = (1.0, 0.0)
 
@@ -97,7 +97,7 @@ def measurements(series: Series) -> Any:
     storage = Storage.of(series)
     is_plain = storage.scaling == UNSCALED and not storage.marks
     dtype = storage.dtype if is_plain else storage.measured_type
-    return Computed(storage.decode, dtype, series.pixels)
+    return elementwise(storage.decode, dtype, series.pixels)
 
 
 def as_measured(series: Series, measured: Any, source: str) -> Series:
@@ -141,7 +141,7 @@ def encoded(series: Series, values: Any, storage: Storage) -> Series:
     has_marks = is_own and (storage.marks or series.measured is not None)
     return attrs.evolve(
         series,
-        pixels=Computed(encode, storage.dtype, values, *[series.pixels] * bool(has_marks)),
+        pixels=elementwise(encode, storage.dtype, values, *[series.pixels] * bool(has_marks)),
         measured=values,
         scaling=storage.scaling,
         no_data=math.nan if has_nan else storage.no_data,

@@ -17,11 +17,10 @@ from typing import Any
 import numpy as np
 
 from hdphmt_core import Array, Format, InputError, Series
-from hdphmt_plugins.formats import cf
-from hdphmt_plugins.formats import metadata as shared
+from hdphmt_plugins.formats import cf, shared
 from hdphmt_plugins.formats.axes import axis_letters, in_order
-from hdphmt_plugins.formats.guards import check_filled, library, only
 from hdphmt_plugins.formats.lazy import blocks
+from hdphmt_plugins.formats.shared import check_filled, library, only
 
 _SOURCE = "Zarr attributes and other arrays"  # the store, and the pyramids that hold the series
 _CHUNK_SIDE = 1024
@@ -59,10 +58,8 @@ class Zarr(Format):
     def write(self, path: Path, series: Sequence[Series]) -> None:
         # zarr writes on threads of its own. A signal must let them finish their block, or they
         # would make the store's folders again after those have been removed.
-        stop, write = (
-            threading.Event(),
-            _write_like if _SOURCE in series[0].metadata else _write_new,
-        )
+        stop = threading.Event()
+        write = _write_like if _SOURCE in series[0].metadata else _write_new
         with ThreadPoolExecutor(1) as pool:
             try:
                 pool.submit(write, path, series, stop).result()
@@ -88,9 +85,8 @@ def _found(store: Path, node: Any, parent: Any, previews: dict[str, Any]) -> Ite
             attributes["_FillValue"] = np.frombuffer(base64.b64decode(fill), "<f8")
         if list(names) != [node.basename]:  # a coordinate is no signal
             metadata = previews | _source(store, node, [[node.path]])
-            yield cf.described(
-                node, node.path, names, attributes, lambda at: _sibling(parent, names, at), metadata
-            )
+            coordinates = partial(_sibling, parent, names)
+            yield cf.described(node, node.path, names, attributes, coordinates, metadata)
 
 
 def _sibling(group: Any, names: Sequence[str], at: int) -> Any:
@@ -110,9 +106,8 @@ def _source(store: Path, array: Any, pyramids: list[list[str]]) -> dict[str, Any
 def _image(store: Path, group: Any, ome: Any, first: str, previews: dict[str, Any]) -> Series:
     images = [image for image in ome["multiscales"] if image["datasets"][0]["path"] == first]
     axes = [a if isinstance(a, dict) else {"name": a} for a in images[0].get("axes", "tczyx")]
-    letters = axis_letters(
-        a["name"] if a.get("type", "space") == "space" else a["type"] for a in axes
-    )
+    kinds = (a["name"] if a.get("type", "space") == "space" else a["type"] for a in axes)
+    letters = axis_letters(kinds)
     steps = np.ones(len(axes))
     for owner in images[0], images[0]["datasets"][0]:
         for change in owner.get("coordinateTransformations", ()):
@@ -166,9 +161,8 @@ def _write_like(path: Path, series: Sequence[Series], stop: threading.Event) -> 
                 if name not in made:
                     made[name] = _like(zarr.open_array(source / name, mode="r"), path / name, one)
                     _fill(made[name], made.get(finer, one.pixels), stop)
-    if (source / ".zmetadata").exists() or getattr(
-        zarr.open(source, mode="r").metadata, "consolidated_metadata", None
-    ):
+    root = zarr.open(source, mode="r").metadata
+    if (source / ".zmetadata").exists() or getattr(root, "consolidated_metadata", None):
         warnings.filterwarnings("ignore", "Consolidated metadata is currently not part")
         zarr.consolidate_metadata(path)
 
@@ -178,9 +172,7 @@ def _write_new(path: Path, series: Sequence[Series], stop: threading.Event) -> N
 
     def layout(one: Series, pixels: Any, axes: str) -> dict[str, Any]:
         side = _CHUNK_SIDE if "Y" in one.axes else _CHUNK_SIDE**2
-        chunks = [
-            min(n, side) if a in "YXS" else 1 for a, n in zip(axes, pixels.shape, strict=True)
-        ]
+        chunks = [min(n, side) if axes[at] in "YXS" else 1 for at, n in enumerate(pixels.shape)]
         sizes = {"shape": pixels.shape, "dtype": pixels.dtype, "chunks": tuple(chunks)}
         return sizes | {"attributes": cf.history(one)}
 
@@ -263,7 +255,6 @@ def _fill(target: Any, finer: Any, stop: threading.Event) -> None:
 def _edges(fine: int, coarse: int) -> Array:
     """Where each coarse pixel starts. A whole factor is taken if it fits, rounded either way."""
     ratio = fine / coarse
-    fitting = [
-        n for n in (round(ratio), math.ceil(ratio)) if n and coarse in (fine // n, -(-fine // n))
-    ]
-    return np.asarray(np.minimum(np.arange(coarse + 1) * [*fitting, ratio][0], fine), int)
+    whole = (round(ratio), math.ceil(ratio))
+    factor = next((n for n in whole if n and coarse in (fine // n, -(-fine // n))), ratio)
+    return np.asarray(np.minimum(np.arange(coarse + 1) * factor, fine), int)

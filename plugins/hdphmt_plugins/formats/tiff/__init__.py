@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from hdphmt_core import Format, Series
-from hdphmt_plugins.formats.guards import starts_with
+from hdphmt_plugins.formats.shared import starts_with
 
 
 class Tiff(Format):

@@ -11,8 +11,8 @@ from xml.etree.ElementTree import Element
 import tifffile
 
 from hdphmt_core import Series
-from hdphmt_plugins.formats import metadata as shared
-from hdphmt_plugins.formats.guards import check_size
+from hdphmt_plugins.formats import shared
+from hdphmt_plugins.formats.shared import check_size
 
 _TYPES = {"float32": "float", "float64": "double", "complex64": "complex"}
 _TYPES["complex128"] = "double-complex"
@@ -32,9 +32,8 @@ def own_header(path: Path, xml: str) -> tuple[str | None, bool]:
         if not master.is_file():
             return None, True
         is_xml = master.suffix.lower() in (".ome", ".xml")
-        root = ElementTree.fromstring(
-            master.read_bytes() if is_xml else tifffile.tiffcomment(master) or ""
-        )
+        header = master.read_bytes() if is_xml else tifffile.tiffcomment(master)
+        root = ElementTree.fromstring(header or "")
         root.attrib.pop("UUID", None)
     for pixels in root.iterfind(".//{*}Pixels"):
         # tifffile builds a list of every declared plane.
@@ -156,12 +155,9 @@ def new_header(written: Sequence[Series], descriptions: Sequence[str]) -> bytes:
         separate, together = (samples, 1) if axes.endswith("SYX") else (1, samples)
         steps = series.metadata.get(shared.PIXEL_SIZE, {})
         fields: dict[str, Any] = {_STEPS[axis]: step for axis, step in steps.items()}
-        channels = {
-            "Name": [_printable(name) for name in series.metadata.get(shared.CHANNEL_NAMES, ())],
-            "EmissionWavelength": [
-                1000 * one for one in series.metadata.get(shared.WAVELENGTHS, ())
-            ],
-        }
+        names = [_printable(name) for name in series.metadata.get(shared.CHANNEL_NAMES, ())]
+        nanometres = [1000 * one for one in series.metadata.get(shared.WAVELENGTHS, ())]
+        channels = {"Name": names, "EmissionWavelength": nanometres}
         channels = {k: v for k, v in channels.items() if len(v) == sizes.get("C", 1) and 0 not in v}
         texts = {"Name": _printable(series.name), "Description": _printable(description)}
         fields |= shared.present(texts | {"Channel": channels})

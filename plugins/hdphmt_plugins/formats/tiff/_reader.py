@@ -15,10 +15,10 @@ import tifffile
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, RESUNIT
 
 from hdphmt_core import Array, InputError, Series
-from hdphmt_plugins.formats import metadata as shared
+from hdphmt_plugins.formats import shared
 from hdphmt_plugins.formats.axes import is_transposed, to_displayed
-from hdphmt_plugins.formats.guards import check_size
-from hdphmt_plugins.formats.lazy import Computed, Planes, View
+from hdphmt_plugins.formats.lazy import by_planes, elementwise, lazy_view
+from hdphmt_plugins.formats.shared import check_size
 from hdphmt_plugins.formats.tiff import _ome, _tags
 from hdphmt_plugins.formats.tiff._tags import DETAILS, OME_HEADER, Details
 from hdphmt_plugins.formats.values import Storage, as_measured, measurements
@@ -82,8 +82,8 @@ def _masked(found: list[Series], mask: Series) -> list[Series]:
             order.insert(one.axes.index("S"), None)
             del shape[one.axes.index("S")]
         if tuple(shape) == mask.pixels.shape and not details.has_mask:
-            arrays = Storage.of(one).measured_type, measurements(one), View(mask.pixels, order)
-            measured = Computed(lambda values, valid: np.where(valid, values, np.nan), *arrays)
+            arrays = Storage.of(one).measured_type, measurements(one), lazy_view(mask.pixels, order)
+            measured = elementwise(lambda values, valid: np.where(valid, values, np.nan), *arrays)
             metadata = {**one.metadata, DETAILS: attrs.evolve(details, has_mask=True)}
             found[at] = attrs.evolve(one, measured=measured, metadata=metadata)
             break
@@ -113,12 +113,12 @@ def _series(path: Path, file: Any, stored: Any, notes: tuple[str, ...]) -> Serie
     sample_axis = stored.axes[split:].find("S")
     samples = page.samplesperpixel
     if palette is not None:
-        notes += ("palette colours are written as RGB",)
+        notes += (shared.PALETTE_NOTE,)
         samples += 2
         shape = [n for n, letter in zip(shape, axes, strict=True) if letter != "S"] + [samples]
         axes = axes.replace("S", "") + "S"
     elif bits < 8:
-        notes += (f"{bits}-bit values are written as 8-bit, 0 to 255",)
+        notes += (shared.depth_note(bits),)
     elif bits != 8 * dtype.itemsize:
         notes += (f"{bits}-bit values are written as {8 * dtype.itemsize}-bit, unscaled",)
     extras = list(page.extrasamples)
@@ -162,10 +162,9 @@ def _series(path: Path, file: Any, stored: Any, notes: tuple[str, ...]) -> Serie
         pages=1 if stored.is_truncated else len(stored),
         tags=tags,
     )
+    has_spare_bits = 8 < bits < 8 * dtype.itemsize and dtype.kind == "u"
     stored_as = {
-        shared.VALID_RANGE: 8 < bits < 8 * dtype.itemsize
-        and dtype.kind == "u"
-        and (0, 2**bits - 1),
+        shared.VALID_RANGE: (0, 2**bits - 1) if has_spare_bits else None,
         shared.NEGATIVE: negative,
         shared.CMYK: photometric == PHOTOMETRIC.SEPARATED,
         shared.PREMULTIPLIED: EXTRASAMPLE.ASSOCALPHA in extras,
@@ -173,7 +172,7 @@ def _series(path: Path, file: Any, stored: Any, notes: tuple[str, ...]) -> Serie
     }
     no_data = float(text) if (text := page.tags.valueof(_tags.NO_DATA, "").strip()) else None
     series = Series(
-        Planes(read, shape, dtype, len(shape) - split),
+        by_planes(read, shape, dtype, len(shape) - split),
         details.axes,
         name=stored.name or "",
         no_data=white - no_data if white and no_data is not None else no_data,
@@ -193,7 +192,7 @@ def _calibrated(series: Series, page: Any) -> Series:
         if code == 0:
             series.metadata[DETAILS].calibration.update(entries)
             return attrs.evolve(series, scaling=(float(terms[1]), float(terms[0])))
-        curve = Computed(lambda part: _CURVES[code](part.astype(float), *terms), "f4", plain)
+        curve = elementwise(lambda part: _CURVES[code](part.astype(float), *terms), "f4", plain)
         return as_measured(series, curve, "ImageJ's calibration")
     if header.get("cf", 20) not in (*_CURVES, 20):  # which is its code for none
         return attrs.evolve(series, notes=(*series.notes, "ImageJ's calibration is not applied"))
@@ -204,8 +203,8 @@ def _calibrated(series: Series, page: Any) -> Series:
     if (scalings == scalings[:, :1]).all():
         return attrs.evolve(series, scaling=tuple(scalings[:, 0].tolist()))
     order = [0 if letter == "S" else None for letter in series.axes]
-    terms = [View(row, order) for row in scalings]
-    scaled = Computed(lambda stored, slope, offset: slope * stored + offset, "f4", plain, *terms)
+    terms = [lazy_view(row, order) for row in scalings]
+    scaled = elementwise(lambda stored, slope, offset: slope * stored + offset, "f4", plain, *terms)
     return as_measured(series, scaled, "each band's own scaling")
 
 
@@ -226,10 +225,8 @@ def _described(file: Any, stored: Any, is_turned: bool) -> dict[str, Any]:
     imagej = file.imagej_metadata if stored.kind == "imagej" else {}
     unit = imagej.get("unit") or _UNITS.get(page.resolutionunit)
     if ratios := _resolution(page):
-        units = unit, imagej.get("yunit", unit)
-        for axis, (top, bottom), own in zip(
-            "YX" if is_turned else "XY", ratios, units, strict=True
-        ):
+        axes, units = "YX" if is_turned else "XY", (unit, imagej.get("yunit", unit))
+        for axis, (top, bottom), own in zip(axes, ratios, units, strict=True):
             steps[axis] = bottom / top, own
     if imagej:
         if "Z" in stored.axes and "unit" in imagej:  # ImageJ does not write a spacing of 1

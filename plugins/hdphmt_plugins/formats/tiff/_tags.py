@@ -13,7 +13,7 @@ import tifffile
 from tifffile import DATATYPE
 
 from hdphmt_core import Array
-from hdphmt_plugins.formats.metadata import DISPLAY_RANGE, without_pictures
+from hdphmt_plugins.formats.shared import DISPLAY_RANGE, without_pictures
 
 Tag = tuple[int, int, int, Any]  # code, type, count, value
 

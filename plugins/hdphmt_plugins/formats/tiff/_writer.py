@@ -12,7 +12,7 @@ import numpy as np
 import tifffile
 
 from hdphmt_core import Array, InputError, Series
-from hdphmt_plugins.formats import metadata as shared
+from hdphmt_plugins.formats import shared
 from hdphmt_plugins.formats.axes import is_transposed, picture_last, to_stored
 from hdphmt_plugins.formats.tiff import _ome, _tags
 from hdphmt_plugins.formats.tiff._tags import DETAILS, OME_HEADER, Details

@@ -1,9 +1,13 @@
-"""The metadata that formats share, and its units."""
+"""What formats share: the names and units of metadata, and the checks of files and of text."""
 
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from importlib import import_module
+from pathlib import Path
 from typing import Any
+
+from hdphmt_core import InputError, Series
 
 PIXEL_SIZE = "pixel size"  # by axis letter, in micrometres and seconds
 CHANNEL_NAMES = "channel names"
@@ -39,6 +43,7 @@ _XMP_THUMBNAILS = re.compile(rb"<(\w+):Thumbnails>.*?</\1:Thumbnails>", re.DOTAL
 _PREVIEW = re.compile(r"(.*/)?(thumbnail|preview)s?([./].*)?", re.IGNORECASE)
 
 MICROMETRES_PER_INCH = 25400
+PALETTE_NOTE = "palette colours are written as RGB"
 
 _PREFIXES = {
     -15: ("f", "femto"),
@@ -51,6 +56,14 @@ _PREFIXES = {
     0: ("",),
     3: ("k", "kilo"),
 }
+
+# Height x width x channels of one plane: a 350-megapixel colour photograph fits.
+MAX_PLANE_VALUES = 2**30
+MAX_PLANES = 10**7
+_MAX_SPARSE_VALUES = 2**28
+_MIN_FILLED_SHARE = 0.001
+# A spreadsheet runs a cell that starts with one of these, even after white space.
+FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 def _prefixed(names: str, power: int) -> dict[str, float]:
@@ -117,9 +130,70 @@ def is_preview(name: str) -> bool:
     return bool(_PREVIEW.fullmatch(name))
 
 
+def depth_note(bits: int) -> str:
+    return f"{bits}-bit values are written as 8-bit, 0 to 255"
+
+
 def text(value: Any) -> str:
     return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
 
 
 def printable_ascii(line: str) -> str:
     return "".join(one if " " <= one <= "~" else ascii(one)[1:-1] for one in line)
+
+
+def library(name: str) -> Any:
+    """Import a library of the `formats` extra."""
+    try:
+        return import_module(name)
+    except ModuleNotFoundError as error:
+        raise InputError(
+            f"this format needs the library {name.split('.')[0]}. "
+            'Install it with: pip install "hdphmt[formats]"'
+        ) from error
+
+
+def starts_with(path: Path, *signatures: bytes, at: int = 0) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        file.seek(at)
+        return file.read(16).startswith(signatures)
+
+
+def check_size(path: Path, plane_shape: Sequence[int], planes: int = 1) -> None:
+    """Refuse, from the header's figures alone, what is empty or too large to decode."""
+    size = " x ".join(map(str, plane_shape))
+    if math.prod(plane_shape) > MAX_PLANE_VALUES:
+        raise InputError(
+            f"{path} declares a picture of {size} values, over the limit of "
+            f"{MAX_PLANE_VALUES:,}. If that is its true size, split it into parts."
+        )
+    if planes > MAX_PLANES:
+        raise InputError(f"{path} declares {planes:,} planes, over the limit of {MAX_PLANES:,}.")
+    if min(*plane_shape, planes) < 1:
+        raise InputError(f"{path} holds no pixels.")
+
+
+def check_filled(name: str, shape: Sequence[int], filled_share: Callable[[], float]) -> None:
+    """Refuse a large chunked array that is nearly all absent: its chunks would read as blank."""
+    if math.prod(shape) > _MAX_SPARSE_VALUES and filled_share() < _MIN_FILLED_SHARE:
+        raise InputError(
+            f"{name or 'its array'} declares the shape {tuple(shape)}, and under "
+            f"{_MIN_FILLED_SHARE:.1%} of that is stored. It is damaged or incomplete."
+        )
+
+
+def only(path: Path, series: Sequence[Series], format_name: str) -> Series:
+    """The series of a format that holds just one."""
+    if len(series) > 1:
+        raise InputError(
+            f"{path}: {format_name} cannot hold {len(series)} separate images. "
+            "Write a .tif instead, or choose one with --dataset."
+        )
+    return series[0]
+
+
+def inert(text: str, prefix: str = "'") -> str:
+    """Users' text for a CSV file, kept from running as a formula."""
+    return prefix + text if text.lstrip().startswith(FORMULA_STARTS) else text
