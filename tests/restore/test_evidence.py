@@ -87,3 +87,10 @@ def test_sparse_counts_in_a_small_picture_are_noise(rate):
     found = FAST.restore(counts).mean
     assert found.std() < 0.3 * counts.std()
     assert found.mean() == pytest.approx(counts.mean(), rel=0.1)
+
+
+def test_fine_stripes_in_part_of_a_scene_are_no_field_of_correlated_noise():
+    clean = PHOTO + 25 * np.cos(2 * np.arange(192)) * (np.arange(192) < 64)[:, None]
+    clean[:64] += 6 * rng(1).normal(size=(64, 192))
+    noisy = clean + 20 * smooth(clean.shape, 0.8)
+    assert gain(noisy, clean) > gain(noisy, clean, noise="correlated") - 0.5

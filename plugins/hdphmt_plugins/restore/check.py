@@ -20,7 +20,7 @@ _MIN_TOTAL, _MAX_TOTAL = 0.55, 1.8
 _MIN_TOTAL_IN_PARTS = 0.3
 _MIN_REMOVED = 0.4
 _MAX_EXTRA_CORRELATION = 0.15
-_MAX_SKEWNESS = 0.55
+_SKEWNESSES = (-0.75, 0.55)  # a tone curve gives photon noise a long dark tail
 
 
 @attrs.frozen
@@ -96,8 +96,8 @@ class ResidualCheck:
     @property
     def is_specimen(self) -> bool:
         """Whether it has grains or pores, or too little of what was assumed to be everywhere."""
-        found = self.removed
-        return abs(found.skewness) > _MAX_SKEWNESS or found.least_total < _MIN_TOTAL_IN_PARTS
+        found, (least, most) = self.removed, _SKEWNESSES
+        return not least < found.skewness < most or found.least_total < _MIN_TOTAL_IN_PARTS
 
     def finding(self) -> str | None:
         """What is amiss, if anything."""
