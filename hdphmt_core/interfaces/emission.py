@@ -167,20 +167,13 @@ class CensoredEmission(Emission):
 class ContinuousEmission(ConjugateEmission):
     """A family that takes some columns as a level with noise.
 
-    The segmenter can then measure their spread within states and their correlation in time.
+    The segmenter then allows for their rounding and their correlation in time. For the latter it
+    binds the family to further columns after its own, which must come last in its parameters.
     """
 
     @abstractmethod
     def continuous_columns(self) -> Array:
         """The positions of those columns, in a family that is bound."""
-
-    @abstractmethod
-    def adapted(self, statistics: Array) -> Self:
-        """A copy whose prior suits states with these `statistics` (K, S), which stay valid."""
-
-    @abstractmethod
-    def extended(self, values: Array) -> Self:
-        """A copy bound to `values`, which have further continuous columns after its own."""
 
 
 class ConditionalEmission(Emission):

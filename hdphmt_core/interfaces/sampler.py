@@ -88,7 +88,14 @@ class Sampler(Part):
         return super().ignored_settings(use) | ({"burn_in": reason} if self.draws == 1 else {})
 
     def check(self, emission: Emission, noisy: bool) -> None:
-        """Raise a `ConfigError` if this sampler cannot work with the emission, or with noise."""
+        """Raise a `ConfigError` if this sampler cannot work with the emission, or with noise.
+
+        By default noise is refused, so that noisy values are never taken for clean ones.
+        """
+        if noisy:
+            raise ConfigError(
+                f"the sampler {self.name!r} cannot learn from noisy data. Use 'blocked'."
+            )
 
     def sample_hyperparameters(self, rng: Rng) -> tuple[float, float, float]:
         """Alpha, gamma and the stickiness from their prior, which the Geweke test holds it to.

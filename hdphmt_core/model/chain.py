@@ -187,7 +187,7 @@ def _check(sampler: Sampler, problem: Problem) -> None:
             "nodes with no observation": item.hidden is not None
             and not (skips and np.isnan(item.values[item.hidden]).all()),
             "censored values": item.censored is not None,
-            "tempering": item.weight != 1,
+            "tempering": item.weight != 1 or item.switch_cost != 0,
             "a parent's value": isinstance(emission, ConditionalEmission),
         }
         for need in filter(needs.get, needs):

@@ -44,6 +44,8 @@ class Observed:
         A node's state, or -1.
     weight : float
         The power to which the values' likelihood is raised. Below 1 it is tempered.
+    switch_cost : float
+        Nats that the states' posterior is charged for each node whose state is not its parent's.
     """
 
     forest: Forest
@@ -53,6 +55,7 @@ class Observed:
     censored: Array | None = attrs.field(default=None, kw_only=True)
     known: Array | None = attrs.field(default=None, kw_only=True)
     weight: float = attrs.field(default=1.0, kw_only=True)
+    switch_cost: float = attrs.field(default=0.0, kw_only=True)
 
     @group.default
     def _one_group(self) -> Array:
@@ -80,7 +83,7 @@ class Observed:
 
     @classmethod
     def joined(cls, parts: "Sequence[Observed]") -> "Observed":
-        """One forest with the nodes of `parts`, one after another. It has the first's weight."""
+        """One forest with the nodes of `parts`, one after another. It is tempered as the first."""
         masks: dict[str, Any] = {}
         for name, blank in ("hidden", False), ("censored", False), ("known", -1):
             given = [part._masks().get(name) for part in parts]
@@ -96,6 +99,7 @@ class Observed:
             np.concatenate([part.values for part in parts]),
             np.concatenate([part.group for part in parts]),
             weight=parts[0].weight,
+            switch_cost=parts[0].switch_cost,
             **masks,
         )
 
@@ -103,7 +107,7 @@ class Observed:
         """Those rows, in that order. One whose parent is not among them becomes a root."""
         masks: dict[str, Any] = {name: mask[rows] for name, mask in self._masks().items()}
         nodes = self.forest.take(rows), self.values[rows], self.group[rows]
-        return Observed(*nodes, weight=self.weight, **masks)
+        return Observed(*nodes, weight=self.weight, switch_cost=self.switch_cost, **masks)
 
     def random_trees(self, count: int, rng: Rng) -> "Observed":
         """At most `count` of the trees, chosen without replacement."""

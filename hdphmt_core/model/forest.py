@@ -105,11 +105,14 @@ class Forest:
     def ancestry(self) -> tuple[Array, Array]:
         """Each node's tree, numbered in the order of the roots, and its depth: both (N,)."""
         is_root = self.parent < 0
-        ancestor = np.where(is_root, np.arange(len(self)), self.parent)
+        rows, tree = np.arange(len(self)), np.cumsum(is_root) - 1
+        if (is_root | (self.parent == rows - 1)).all():  # sequences, end to end
+            return tree, rows - np.flatnonzero(is_root)[tree]
+        ancestor = np.where(is_root, rows, self.parent)
         depth = (~is_root).astype(np.int64)
         for _ in range(len(self).bit_length() + 1):
             if is_root[ancestor].all():
-                return (np.cumsum(is_root) - 1)[ancestor], depth
+                return tree[ancestor], depth
             depth, ancestor = depth + depth[ancestor], ancestor[ancestor]
         looped = ancestor[~is_root[ancestor]].min()
         raise InputError(f"row {looped} is its own ancestor: the parents form a cycle.")
@@ -135,7 +138,7 @@ class Forest:
         batch = ((np.cumsum(sizes) - sizes) // BATCH_NODES)[tree]
         children = np.bincount(self.parent[self.parent >= 0], minlength=len(self))
         block = (2 * depth + (children == 0)) * (self.label.max() + 1) + self.label
-        order = np.lexsort((block, batch))
+        order = np.argsort(batch * (block.max() + 1) + block, kind="stable")
         position = np.empty_like(order)
         position[order] = np.arange(len(self))
 

@@ -20,11 +20,12 @@ from hdphmt_core.interfaces.emission import (
     NoisyEmission,
 )
 from hdphmt_core.interfaces.part import require
-from hdphmt_core.interfaces.propagator import Beam, Evidence, Lookup, Marginals
+from hdphmt_core.interfaces.propagator import Beam, Evidence, Lookup, Marginals, Propagator
 from hdphmt_core.model.data import GAPS, Batch, Dataset, Observed
 from hdphmt_core.model.forest import Forest
 from hdphmt_core.model.hdp import add_transitions
-from hdphmt_core.model.records import Counts, Draw, Transitions
+from hdphmt_core.model.propagation import CompiledPropagator
+from hdphmt_core.model.records import PROBABILITY_FLOOR, Counts, Draw, Transitions
 from hdphmt_core.runtime.kernels import propagator
 
 
@@ -72,7 +73,7 @@ class Inference:
         self.states = np.arange(self._shape[2]) if among is None else among
         if len(self.states) < self._shape[2]:
             draw = attrs.evolve(draw, counts=None).take(self.states)
-        self._propagator = propagator(draw.transitions)
+        self._transitions, self._propagators = draw.transitions, dict[float, Propagator]()
         self._by_group: list[Callable[[Array], Evidence]]
         if noise is None:
             self._by_group = [emission.evidence(draw.parameters)]
@@ -116,13 +117,20 @@ class Inference:
         return table
 
     def log_likelihood(self, batch: Batch) -> float:
-        return self._propagator.log_likelihood(batch.schedule, self.evidence(batch))
+        return self._propagator(batch).log_likelihood(batch.schedule, self.evidence(batch))
+
+    def log_likelihood_terms(self, batch: Batch) -> Array:
+        """A term (n,) for each node. Those of a tree add up to its log-likelihood."""
+        compiled = CompiledPropagator(self._propagator(batch).transitions)
+        return compiled.log_likelihood_terms(batch.schedule, self.evidence(batch))
 
     def marginals(self, batch: Batch, counts: bool = False) -> Marginals:
-        return self._propagator.marginals(batch.schedule, self.evidence(batch), counts)
+        return self._propagator(batch).marginals(batch.schedule, self.evidence(batch), counts)
 
     def most_likely(self, batch: Batch) -> Array:
-        return self.states[self._propagator.most_likely(batch.schedule, self.evidence(batch))]
+        return self.states[
+            self._propagator(batch).most_likely(batch.schedule, self.evidence(batch))
+        ]
 
     def draw(
         self, batch: Batch, seed: int, beam: tuple[float, Array] | None = None
@@ -134,13 +142,13 @@ class Inference:
         rng, schedule = np.random.default_rng([seed, batch.index]), batch.schedule
         given = schedule, self.evidence(batch), rng.random(len(schedule.nodes))
         if beam is None:
-            states, log_likelihood = self._propagator.draw(*given)
+            states, log_likelihood = self._propagator(batch).draw(*given)
         else:
             places = np.zeros(self._shape[2], np.int32)
             places[self.states] = np.arange(len(self.states))
             uniforms = 1 - rng.random(len(schedule.nodes), np.float32)
             slices = Beam(beam[0], places.take(beam[1]), uniforms)
-            states, log_likelihood = self._propagator.draw_in_beam(*given, slices)
+            states, log_likelihood = self._propagator(batch).draw_in_beam(*given, slices)
         return self.states.astype(np.int32).take(states), log_likelihood
 
     def complete(self, batch: Batch, states: Array, seed: int) -> Array:
@@ -201,6 +209,17 @@ class Inference:
         )
         counts = Counts(found.root_counts, found.child_counts, batch.observed.weight * statistics)
         return Tally(counts, found.log_likelihood)
+
+    def _propagator(self, batch: Batch) -> Propagator:
+        cost, transitions = batch.observed.switch_cost, self._transitions
+        if cost not in self._propagators:
+            if cost:
+                charged = transitions.child * np.where(
+                    np.eye(transitions.n_states), 1, np.exp(-cost)
+                )
+                transitions = Transitions(transitions.root, np.maximum(charged, PROBABILITY_FLOOR))
+            self._propagators[cost] = propagator(transitions)
+        return self._propagators[cost]
 
     def _censoring(self) -> CensoredEmission:
         return require(self._emission, CensoredEmission, "a censored value")

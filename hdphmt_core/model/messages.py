@@ -11,6 +11,8 @@ import numpy as np
 
 from hdphmt_core.arrays import Array
 from hdphmt_core.model.vector_math import (
+    MIDDLE_STRIP,
+    NARROW_STRIP,
     RUN,
     fast_exp,
     fast_log,
@@ -18,6 +20,8 @@ from hdphmt_core.model.vector_math import (
     fast_min,
     run_search,
     run_sum,
+    sum_middle_strip,
+    sum_narrow_strip,
     use_widest_vectors,
 )
 from hdphmt_core.runtime.compiler import jit
@@ -41,7 +45,7 @@ def _peak(rows: Array, row: int) -> Any:
 
 @jit
 def _multiply(rows: Array, matrix: Array, product: Array) -> None:
-    if len(rows) == 1:  # a chain's every step: a matrix-vector product skips the packing
+    if len(rows) == 1:  # a matrix-vector product skips the packing
         np.dot(rows[0], matrix, product[0])
     else:
         np.dot(rows, matrix, product)
@@ -231,22 +235,129 @@ def marginalise_downward(
 
 
 @jit
-def pass_upward_in_logs(
-    scores: Array, parent: Array, label: Array, log_root: Array, log_child: Array, maximise: bool
+def pass_up_chains(
+    beliefs: Array, parent: Array, label: Array, root: Array, upward: Array, messages: Array
 ) -> float:
+    """`pass_upward` where no node has two children, so that no message need be put in logs.
+
+    `beliefs` starts as the log evidence. `upward` (labels * K, W) stacks the transposed
+    transitions, padded to whole strips.
+    """
+    use_widest_vectors()
+    n_nodes, n_states = beliefs.shape
+    log_likelihood, least, flat = 0.0, 1.0, beliefs.reshape(-1)
+    for node in range(n_nodes):
+        peak = _peak(beliefs, node)
+        if peak == -np.inf:
+            return -np.inf
+        log_likelihood += peak
+        for state in range(n_states):
+            beliefs[node, state] -= peak
+    for at in range(len(flat)):
+        flat[at] = fast_exp(flat[at])
+    states, own, sent = (
+        np.arange(n_states).astype(np.uint16),
+        np.empty(n_states),
+        np.empty(upward.shape[1]),
+    )
+    totals = np.empty(n_nodes)
+    for node in range(n_nodes - 1, -1, -1):
+        above, direction, total = parent[node], label[node], 0.0
+        if above < 0:
+            for state in range(n_states):
+                total += root[direction, state] * beliefs[node, state]
+        else:
+            for state in range(n_states):
+                own[state] = beliefs[node, state]
+                total += own[state]
+            _multiply_strips(own, upward, direction * n_states, states, sent)
+            scale = 1 / max(total, LEAST_MESSAGE[1])
+            for state in range(n_states):
+                messages[node, state] = sent[state]
+                beliefs[above, state] *= sent[state] * scale
+                least = fast_min(least, sent[state])
+        totals[node], least = total, fast_min(least, total)
+    for node in range(n_nodes):
+        log_likelihood += fast_log(totals[node])
+    return log_likelihood if least > LEAST_MESSAGE[1] else -np.inf
+
+
+@jit
+def marginalise_chains(
+    beliefs: Array,
+    messages: Array,
+    parent: Array,
+    label: Array,
+    root: Array,
+    downward: Array,
+    pair_sums: Array,
+) -> None:
+    """`marginalise_downward` node by node. `downward` stacks the transitions, padded likewise."""
+    use_widest_vectors()
+    n_nodes, n_states = beliefs.shape
+    states, ratios, prior = (
+        np.arange(n_states).astype(np.uint16),
+        np.empty(n_states),
+        np.empty(downward.shape[1]),
+    )
+    for node in range(n_nodes):
+        above, direction, total = parent[node], label[node], 0.0
+        if above < 0:
+            for state in range(n_states):
+                prior[state] = root[direction, state]
+        else:
+            for state in range(n_states):
+                ratios[state] = beliefs[above, state] / messages[node, state]
+            _multiply_strips(ratios, downward, direction * n_states, states, prior)
+            for state in range(n_states if pair_sums.size else 0):
+                for below in range(n_states):
+                    pair_sums[direction, state, below] += ratios[state] * beliefs[node, below]
+        for state in range(n_states):
+            total += beliefs[node, state] * prior[state]
+        for state in range(n_states):
+            marginal = beliefs[node, state] * prior[state] / total
+            beliefs[node, state] = marginal if marginal > NEGLIGIBLE else 0.0
+
+
+@jit
+def _multiply_strips(vector: Array, matrices: Array, top: int, states: Array, out: Array) -> None:
+    """For so small a product, a call of the BLAS costs more than the arithmetic."""
+    use_widest_vectors()
+    size, width = len(vector), len(out)
+    if width < MIDDLE_STRIP:
+        for column in range(0, width, NARROW_STRIP):
+            sum_narrow_strip(
+                matrices, top * width + column, width, states, vector, 0, size, out, column
+            )
+    else:
+        for column in range(0, width, MIDDLE_STRIP):
+            sum_middle_strip(
+                matrices, top * width + column, width, states, vector, 0, size, out, column
+            )
+
+
+@jit
+def pass_upward_in_logs(
+    scores: Array,
+    parent: Array,
+    label: Array,
+    log_root: Array,
+    log_child: Array,
+    maximise: bool,
+    terms: Array,
+) -> None:
     """Turn the log evidence `scores` (n, K) into log p(subtree | state), up to a constant each.
 
-    Nothing leaves the logs, so zeros are exact. Returns the log-likelihood; or, to `maximise`, the
-    log-probability of the likeliest states.
+    Nothing leaves the logs, so zeros are exact. Over each tree, the `terms` (n,) add up to
+    its log-likelihood; or, to `maximise`, to the log-probability of its likeliest states.
     """
     use_widest_vectors()
     n_nodes, n_states = scores.shape
-    total = 0.0
     for node in range(n_nodes - 1, -1, -1):
         above, direction, peak = parent[node], label[node], _peak(scores, node)
+        terms[node] = peak
         if peak == -np.inf:
-            return -np.inf
-        total += peak
+            return
         for state in range(n_states):
             scores[node, state] -= peak
         rows = log_child[direction] if above >= 0 else log_root[direction : direction + 1]
@@ -255,15 +366,14 @@ def pass_upward_in_logs(
             for state in range(n_states):
                 message = fast_max(message, rows[row, state] + scores[node, state])
             if not maximise and message > -np.inf:
-                terms = 0.0
+                total = 0.0
                 for state in range(n_states):
-                    terms += fast_exp(rows[row, state] + scores[node, state] - message)
-                message += fast_log(terms)
+                    total += fast_exp(rows[row, state] + scores[node, state] - message)
+                message += fast_log(total)
             if above >= 0:
                 scores[above, row] += message
             else:
-                total += message
-    return total
+                terms[node] += message
 
 
 @jit

@@ -7,6 +7,7 @@ from typing import Any
 
 import attrs
 import numpy as np
+from numpy.typing import DTypeLike
 
 from hdphmt_core.arrays import Array
 from hdphmt_core.interfaces.propagator import (
@@ -22,7 +23,7 @@ from hdphmt_core.model import messages
 from hdphmt_core.model.forest import Schedule
 from hdphmt_core.model.pruned_messages import draw_in_beam, pruned_marginals
 from hdphmt_core.model.records import PROBABILITY_FLOOR, Transitions
-from hdphmt_core.model.vector_math import STRIP
+from hdphmt_core.model.vector_math import MIDDLE_STRIP, NARROW_STRIP, STRIP
 from hdphmt_core.runtime.blas import aligned, aligned_copy, product_rows
 
 # Rounding in float32 grows with the messages that a node sums; past this many it uses float64.
@@ -90,8 +91,16 @@ def _factors(evidence: Evidence) -> tuple[Array, Array, Array]:
     return evidence, np.arange(len(evidence)), np.empty((0, 0), evidence.dtype)
 
 
+def _strips(matrices: Array, width: int, dtype: DTypeLike) -> Array:
+    """Stacked, with their rows padded by zeros to a multiple of `width`."""
+    n_states = matrices.shape[2]
+    strips = aligned((len(matrices) * n_states, -(-n_states // width) * width), dtype)
+    strips[:, :n_states], strips[:, n_states:] = matrices.reshape(-1, n_states), 0
+    return strips
+
+
 class CompiledPropagator(Propagator):
-    """Works in the evidence's precision: float32 if it is given so, else float64.
+    """Works in the evidence's precision: float32 if it is given so, except on chains.
 
     Parameters
     ----------
@@ -106,12 +115,19 @@ class CompiledPropagator(Propagator):
 
     def log_likelihood(self, schedule: Schedule, evidence: Evidence) -> float:
         upward = self._upward(schedule, evidence, keep_leaves=False)
-        return upward.log_likelihood if upward else self._in_logs(schedule, evidence)[0]
+        return (
+            upward.log_likelihood if upward else float(self._in_logs(schedule, evidence)[0].sum())
+        )
+
+    def log_likelihood_terms(self, schedule: Schedule, evidence: Evidence) -> Array:
+        """A term (n,) for each node. Those of a tree add up to its log-likelihood."""
+        self.check(schedule, evidence)
+        return self._in_logs(schedule, evidence)[0]
 
     def draw(self, schedule: Schedule, evidence: Evidence, uniforms: Array) -> tuple[Array, float]:
         if not (upward := self._upward(schedule, evidence)):
-            log_likelihood, tree = self._in_logs(schedule, evidence)
-            return messages.choose_in_logs(*tree, uniforms), log_likelihood
+            terms, tree = self._in_logs(schedule, evidence)
+            return messages.choose_in_logs(*tree, uniforms), float(terms.sum())
         rows, n_roots = upward.matrices.rows, len(self.transitions.root)
         states = messages.draw_downward(
             upward.beliefs, schedule.parent, schedule.label, rows, n_roots, uniforms
@@ -123,13 +139,16 @@ class CompiledPropagator(Propagator):
             root, child = upward.matrices.root, upward.matrices.child
             found, log_likelihood = upward.beliefs, upward.log_likelihood
             pairs = np.zeros(child.shape if counts else (0, 0, 0))
-            structure = schedule.parent, schedule.label, schedule.block_starts
-            messages.marginalise_downward(found, upward.messages, *structure, root, child, pairs)
+            tree = found, upward.messages, schedule.parent, schedule.label
+            if schedule.most_children == 1:
+                messages.marginalise_chains(*tree, root, self._chain_strips[1], pairs)
+            else:
+                messages.marginalise_downward(*tree, schedule.block_starts, root, child, pairs)
             pairs = pairs * child if counts else pairs
         else:
-            log_likelihood, tree = self._in_logs(schedule, evidence)
-            pairs = np.zeros(self.transitions.child.shape)
-            found = messages.marginalise_in_logs(*tree, pairs)
+            terms, in_logs = self._in_logs(schedule, evidence)
+            log_likelihood, pairs = float(terms.sum()), np.zeros(self.transitions.child.shape)
+            found = messages.marginalise_in_logs(*in_logs, pairs)
         if not counts:
             return Marginals(found, log_likelihood)
         is_root = schedule.parent < 0
@@ -150,12 +169,12 @@ class CompiledPropagator(Propagator):
         found, shape = self._matrices_in(table.dtype), (len(uniforms), self.transitions.n_states)
         states, log_likelihood = draw_in_beam(
             *(np.ascontiguousarray(table), index, aligned_copy(coefficients, np.float32)),
-            *(schedule.parent, schedule.label, found.root, found.rows, self._strips),
+            *(schedule.parent, schedule.label, found.root, found.rows, self._beam_strips),
             *(self._log_guides, math.log(beam.width), beam.current),
             *(
                 beam.slices,
                 uniforms,
-                _scratch.table((shape[0], self._strips.shape[1]), table.dtype),
+                _scratch.table((shape[0], self._beam_strips.shape[1]), table.dtype),
             ),
         )
         if log_likelihood == -np.inf:
@@ -186,12 +205,19 @@ class CompiledPropagator(Propagator):
         return np.asarray(self._matrices_in(np.dtype(np.float32)).child.max(axis=1))
 
     @cached_property
-    def _strips(self) -> Array:
-        """The transposed transitions of all labels, stacked, and padded with zeros."""
-        child, n_states = self.transitions.child, self.transitions.n_states
-        strips = aligned((len(child), n_states, -(-n_states // STRIP) * STRIP), np.float32)
-        strips[..., :n_states], strips[..., n_states:] = child.mT, 0
-        return strips.reshape(-1, strips.shape[2])
+    def _beam_strips(self) -> Array:
+        return _strips(self.transitions.child.mT, STRIP, np.float32)
+
+    @cached_property
+    def _chain_strips(self) -> tuple[Array, Array]:
+        """For the way up, and for the way down."""
+        child = self.transitions.child
+        width = (
+            NARROW_STRIP
+            if self.transitions.n_states <= MIDDLE_STRIP - NARROW_STRIP
+            else MIDDLE_STRIP
+        )
+        return _strips(child.mT, width, np.float64), _strips(child, width, np.float64)
 
     @cached_property
     def _log_guides(self) -> Array:
@@ -205,16 +231,17 @@ class CompiledPropagator(Propagator):
 
     def _in_logs(
         self, schedule: Schedule, evidence: Evidence, maximise: bool = False
-    ) -> tuple[float, tuple[Array, Array, Array, Array, Array]]:
-        """The log-likelihood, and the arguments of the kernels that descend in logs."""
+    ) -> tuple[Array, tuple[Array, Array, Array, Array, Array]]:
+        """The log-likelihood's terms, and the arguments of the kernels that descend in logs."""
         with np.errstate(divide="ignore"):
             log_root = np.log(self.transitions.root, dtype=np.float64, order="C")
             log_child = np.log(self.transitions.child, dtype=np.float64, order="C")
         scores = np.array(evidence, np.float64, order="C")
         tree = scores, schedule.parent, schedule.label, log_root, log_child
-        if (log_likelihood := messages.pass_upward_in_logs(*tree, maximise)) == -np.inf:
+        messages.pass_upward_in_logs(*tree, maximise, terms := np.zeros(len(scores)))
+        if terms.min() == -np.inf:
             raise ImpossibleError
-        return log_likelihood, tree
+        return terms, tree
 
     def _matrices_in(self, dtype: np.dtype[Any]) -> _Matrices:
         if dtype not in self._matrices:
@@ -231,6 +258,23 @@ class CompiledPropagator(Propagator):
         """None if the pass cannot be trusted outside logs."""
         self.check(schedule, evidence)
         n_nodes, n_states = len(schedule.nodes), self.transitions.n_states
+        if schedule.most_children == 1:
+            beliefs, matrices = (
+                np.array(evidence, np.float64, order="C"),
+                self._matrices_in(np.dtype(float)),
+            )
+            tree, sent = (
+                (schedule.parent, schedule.label),
+                _scratch.table(beliefs.shape, beliefs.dtype),
+            )
+            log_likelihood = messages.pass_up_chains(
+                beliefs, *tree, matrices.root, self._chain_strips[0], sent
+            )
+            return (
+                _Upward(log_likelihood, beliefs, sent, matrices)
+                if log_likelihood > -np.inf
+                else None
+            )
         table, index, coefficients = _factors(evidence)
         dtype = self._precision(schedule, table, coefficients)
         matrices = self._matrices_in(dtype)

@@ -102,6 +102,11 @@ class Counts:
         return np.concatenate([self.root, self.child.reshape(-1, self.root.shape[1])])
 
     @property
+    def switches(self) -> float:
+        """The nodes whose state is not their parent's."""
+        return float(self.child.sum() - np.trace(self.child, axis1=1, axis2=2).sum())
+
+    @property
     def occupancy(self) -> Array:
         """Nodes in each state, (K,)."""
         nodes: Array = self.root.sum(axis=0) + self.child.sum(axis=(0, 1))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +17,8 @@ RUN = 16
 MASK = 64
 # The columns that `sum_strip` takes at once: as many as stay in the registers of AVX2.
 STRIP = 112
+# Narrower strips, for the few states of a chain.
+NARROW_STRIP, MIDDLE_STRIP = 8, 32
 
 
 class _Format(NamedTuple):
@@ -110,14 +113,16 @@ def _emit_search(code: Code, *arguments: Any) -> Any:
     return code.builder.ctpop(code.bits(sums, "<=", limit))
 
 
-def _emit_strip(code: Code, *arguments: Any) -> None:
+def _emit_strip(width: int, code: Code, *arguments: Any) -> None:
     matrix, at, stride, rows, weights, first, last, out, out_at = arguments
-    totals = {column: code.variable(code.zeros(RUN)) for column in range(0, STRIP, RUN)}
+    lanes = min(width, RUN)
+    zeros = code.load(code.at(out, out_at), lanes).type(None)
+    totals = {column: code.variable(zeros) for column in range(0, width, lanes)}
     with cgutils.for_range(code.builder, last, first) as loop:
         row = code.builder.zext(code.builder.load(code.at(rows, loop.index)), stride.type)
-        weight = code.broadcast(code.at(weights, loop.index), RUN)
+        weight = code.broadcast(code.at(weights, loop.index), lanes)
         for column, total in totals.items():
-            values = code.load(code.at(matrix, at, (row, stride), column), RUN)
+            values = code.load(code.at(matrix, at, (row, stride), column), lanes)
             code.multiply_add(total, weight, values)
     for column, total in totals.items():
         code.store(code.at(out, out_at, column), code.builder.load(total))
@@ -149,4 +154,6 @@ run_exp = instruction(_emit_run_exp)
 mask_at_least = instruction(_emit_mask, int)
 # sum_strip(matrix, i, stride, rows, weights, first, last, out, j) sets out[j : j + STRIP] to a sum
 # over n from first to last: weights[n] times the entries from matrix.flat[i + rows[n] * stride].
-sum_strip = instruction(_emit_strip)
+sum_strip = instruction(partial(_emit_strip, STRIP))
+sum_narrow_strip = instruction(partial(_emit_strip, NARROW_STRIP))
+sum_middle_strip = instruction(partial(_emit_strip, MIDDLE_STRIP))

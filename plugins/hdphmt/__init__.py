@@ -49,7 +49,7 @@ _HOMES = {
     "register": "hdphmt_core.runtime.registry",
     "runtime": "hdphmt_core.runtime.context",
 }
-_SUBMODULES = ("noise", "operators", "plots", "testing")
+_SUBMODULES = ("inference", "noise", "operators", "plots", "testing")
 
 
 def __getattr__(name: str) -> Any:

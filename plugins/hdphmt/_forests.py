@@ -6,27 +6,38 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.sparse import issparse
 
-from hdphmt_core import Array, Forest, InputError
+from hdphmt_core import Array, Forest, InputError, Observed
 
 # Each direction has a transition matrix of its own.
 MAX_DIRECTIONS = 256
 
 
+class _NotNumbersError(InputError, TypeError):
+    """scikit-learn's users expect a TypeError."""
+
+
 def as_values(X: Any) -> Array:
     """(N, D) floats with NaN for what is missing or masked. A flat list is one column."""
+    if issparse(X):
+        raise InputError("X is sparse, which is not supported. Give `X.toarray()`.")
     try:
-        if np.iscomplexobj(X):
-            raise TypeError("it is complex")
+        if np.asarray(X).dtype.kind == "c":
+            raise ValueError("Complex data not supported")
         numbers = X.astype(float) if hasattr(X, "iloc") else X  # pandas' NA becomes NaN
         values: Array = np.ma.filled(np.ma.asarray(numbers, float), np.nan)
     except (TypeError, ValueError) as error:
         remedy = "Join several sequences end to end, and give their `lengths`."
         if hasattr(X, "select_dtypes"):
             remedy = f"Leave out {list(words_in(X))}, or give families='auto'."
-        raise InputError(
+        raise (_NotNumbersError if isinstance(error, TypeError) else InputError)(
             f"X must be one array of numbers, (rows, columns): {error}. {remedy}"
         ) from error
+    if values.shape[1:] == (0,):
+        raise InputError(
+            f"X has 0 feature(s) (shape={values.shape}) while a minimum of 1 is required."
+        )
     if values.ndim not in (1, 2) or values.size == 0:
         raise InputError(f"X must have the shape (rows, columns), not {values.shape}.")
     values = np.asarray(values).reshape(len(values), -1)
@@ -66,7 +77,28 @@ def encoded(X: Any, words: Mapping[str, Sequence[str]]) -> Any:
     return X
 
 
-def as_censored(censored: ArrayLike | None, values: Array) -> Array | None:
+def as_observed(
+    values: Array,
+    lengths: ArrayLike | None,
+    parents: ArrayLike | None,
+    directions: ArrayLike | None,
+    censored: ArrayLike | None,
+    known: ArrayLike | None,
+) -> Observed:
+    forest = as_forest(len(values), lengths, parents, directions)
+    return Observed(
+        forest, values, censored=_as_censored(censored, values), known=_as_known(known, len(values))
+    )
+
+
+def links_needed(forest: Forest) -> tuple[str, ...]:
+    """The arguments without which other rows would be taken for a different kind of forest."""
+    later = np.flatnonzero(forest.parent >= 0)
+    are_sequences = (len(later) or len(forest) == 1) and (forest.parent[later] == later - 1).all()
+    return ("parents",) * (not are_sequences) + ("directions",) * (forest.n_child_labels > 1)
+
+
+def _as_censored(censored: ArrayLike | None, values: Array) -> Array | None:
     """(N, D) flags, or None if no value is censored. A missing value is no bound."""
     if censored is None:
         return None
@@ -80,7 +112,7 @@ def as_censored(censored: ArrayLike | None, values: Array) -> Array | None:
     return flags if flags.any() else None
 
 
-def as_known(known: ArrayLike | None, n_rows: int) -> Array | None:
+def _as_known(known: ArrayLike | None, n_rows: int) -> Array | None:
     """(N,) states, or None if no row has one."""
     if known is None:
         return None
@@ -95,8 +127,12 @@ def as_forest(
     lengths: ArrayLike | None,
     parents: ArrayLike | None,
     directions: ArrayLike | None,
+    name: str = "directions",
 ) -> Forest:
-    """Chains of `lengths`, the forest of `parents`, or else one chain of `n_rows`."""
+    """Chains of `lengths`, the forest of `parents`, or else one chain of `n_rows`.
+
+    `name` is what the caller calls the `directions`.
+    """
     if lengths is not None and parents is not None:
         raise InputError("give `lengths` for sequences or `parents` for trees, not both.")
     if parents is not None:
@@ -115,13 +151,13 @@ def as_forest(
         parent[np.cumsum(sizes) - sizes] = -1
     if directions is None:
         return Forest(parent, np.zeros_like(parent))
-    label = _whole_numbers(directions, "directions")
+    label = _whole_numbers(directions, name)
     if len(label) != len(parent):
-        raise InputError(f"there are {len(parent)} rows, but {len(label)} directions.")
+        raise InputError(f"there are {len(parent)} rows, but {len(label)} {name}.")
     label[parent < 0] = 0
     for row in np.flatnonzero((label < 0) | (label >= MAX_DIRECTIONS))[:1]:
         raise InputError(
-            f"directions must be from 0 to {MAX_DIRECTIONS - 1}, but row {row} has {label[row]}."
+            f"{name} must be from 0 to {MAX_DIRECTIONS - 1}, but row {row} has {label[row]}."
         )
     return Forest(parent, label)
 

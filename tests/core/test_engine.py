@@ -20,7 +20,6 @@ import hdphmt_core
 import hdphmt_plugins
 from forests import SHAPES, random_forest, seeds
 from hdphmt import runtime
-from hdphmt._diagnostics import diagnose
 from hdphmt_core import (
     Backend,
     Dataset,
@@ -232,7 +231,7 @@ def test_chains_differ_and_keep_the_draws_asked_for():
 def test_diagnostics_tell_mixed_chains_from_stuck_ones():
     noise = np.random.default_rng(0).standard_normal((4, 500))
     trace = {"mixed": noise, "apart": noise + 3 * np.arange(4)[:, None], "constant": 0 * noise}
-    found = diagnose(Fit((), trace), burn_in=100)
+    found = Fit((), trace, burn_in=100).diagnostics()
     assert found["mixed"]["r_hat"] < 1.02 < 1.5 < found["apart"]["r_hat"]
     assert found["mixed"]["ess"] == pytest.approx(1600, rel=0.2)
     assert np.isnan(found["constant"]["r_hat"])
