@@ -11,7 +11,6 @@ import time
 import numpy as np
 
 from hdphmt import runtime
-from hdphmt._diagnostics import diagnose
 from hdphmt_core import (
     Dataset,
     Emission,
@@ -55,7 +54,7 @@ def main() -> None:
                 seconds[chain, sweep] = time.process_time() - started
                 inference = Inference(problem.emission, sampler.draw(problem, state, rng))
                 trace[chain, sweep] = problem.data.total(inference.log_likelihood)
-        found, kept = diagnose(Fit((), {"fit": trace}), BURN_IN)["fit"], seconds[:, BURN_IN:]
+        found, kept = Fit((), {"fit": trace}, BURN_IN).diagnostics()["fit"], seconds[:, BURN_IN:]
         print(
             f"| {name} | {1000 * kept.mean():.1f} | {found['r_hat']:.2f} | {found['ess']:.0f} "
             f"| {found['ess'] / kept.sum():.0f} |"

@@ -51,7 +51,7 @@ def regimes(_: Path) -> None:
     """Ten oscillating regimes in 12 columns, which the model does not describe."""
     for seed in range(5):
         values, truth, lengths = simulated_states.regimes(np.random.default_rng(seed), 12)
-        states = HDPHMT(random_state=seed).fit(values, lengths).predict(values, lengths)
+        states = HDPHMT(random_state=seed).fit(values, lengths=lengths).predict(values, lengths)
         found = f"{count_states(states)} states of {count_states(truth)}"
         print(f"seed {seed}: {found}, ARI {adjusted_rand_score(truth, states):.2f}")
 
@@ -78,7 +78,7 @@ def labelled(data: Path) -> None:
     means = []
     for name, values, lengths, truth in _labelled_sets(data):
         n_true = len(set(truth))
-        ours = [HDPHMT(random_state=seed).fit(values, lengths) for seed in range(3)]
+        ours = [HDPHMT(random_state=seed).fit(values, lengths=lengths) for seed in range(3)]
         peers = [
             GaussianHMM(n_true, "full", n_iter=100, random_state=seed).fit(values, lengths)
             for seed in range(3)
@@ -105,7 +105,9 @@ def published(data: Path) -> None:
     elk = pd.read_csv(data / "sequences" / "elk.csv")
     lengths, moves = elk.groupby("sequence", sort=False).size(), elk[["step", "angle"]]
     for n_states in 2, None:
-        model = HDPHMT(families=["gamma", "von-mises"], n_states=n_states).fit(moves, lengths)
+        model = HDPHMT(families=["gamma", "von-mises"], n_states=n_states).fit(
+            moves, lengths=lengths
+        )
         print(model.summary())
 
 

@@ -1,14 +1,9 @@
 """What every estimator that runs chains shows of them."""
 
-import attrs
 import numpy as np
 import pandas as pd
 
 from hdphmt_core import Array, Draw, Fit
-
-
-def diagnose(fit: Fit, burn_in: int) -> dict[str, dict[str, float]]:
-    return attrs.evolve(fit, burn_in=burn_in).diagnostics()
 
 
 class ShowsChains:

@@ -26,7 +26,10 @@ def visits(forest: Forest, states: Array) -> pd.DataFrame:
 
 def transition_table(matrices: Array, level: float) -> pd.DataFrame:
     """From posterior draws (draws, directions, K, K)."""
-    return _summarised(matrices, level, ["direction", "from", "to"], matrices.mean(axis=0))
+    mean = matrices.mean(axis=0)
+    return _summarised(
+        matrices, level, ["direction", "from", "to"], mean / mean.sum(axis=-1, keepdims=True)
+    )
 
 
 def dwell_table(matrices: Array, level: float) -> pd.DataFrame:

@@ -49,10 +49,6 @@ class Waits(core.CensoredEmission, core.IncompleteEmission):
 class Level(type(core.resolve(core.Emission, "gaussian")), core.ContinuousEmission):
     def continuous_columns(self):
         return np.arange(len(self.unit))
-    def adapted(self, statistics):
-        return self
-    def extended(self, values):
-        return self.bind(values)
 """,
     "Gibbs": """
 class Gibbs(core.Sampler):
@@ -157,8 +153,6 @@ MISTAKES = [
     ("Waits", "uncensor", "values + censored * self", "values + 2 * censored * self"),
     ("Waits", "impute", "gaps, self.simulate(parameters, states, rng)", "gaps, 1.0"),
     ("Level", "continuous_columns", "np.arange(len(self.unit))", "np.arange(len(self.unit)) + 1"),
-    ("Level", "adapted", "return self\n", "return attrs.evolve(self, unit=2 * self.unit)\n"),
-    ("Level", "extended", "self.bind(values)", "self"),
     ("Wavelet", "inverse", "np.moveaxis(level, -1, 0)", "np.moveaxis(level, -1, 0)[::-1]"),
     ("Wavelet", "noise_covariance", "(autocovariance, grid)", "(autocovariance.T, grid)"),
     ("Wavelet", "noise_covariance", "both.conj() / side", "both.conj()"),

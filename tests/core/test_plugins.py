@@ -24,9 +24,6 @@ ROOT = Path(__file__).parents[2]
 EXAMPLE = ROOT / "examples" / "hdphmt-example" / "src"
 POISSON = (EXAMPLE / "hdphmt_example" / "poisson.py").read_text()
 BUILT_IN = [e.part for e in registry().entries.values() if e.distribution == "hdphmt"]
-# These kinds take seconds each, for their Geweke tests or their codebooks.
-SLOW_KINDS = ("emission", "sampler", "features", "stage")
-QUICK_NAMES = ("wavelet", "multinomial")
 TRUTH = np.arange(200) // 50 % 2
 
 
@@ -35,12 +32,7 @@ def forget_registered_parts(monkeypatch):
     monkeypatch.setattr(registry(), "entries", dict(registry().entries))
 
 
-def built_in(part):
-    slow = part.kind in SLOW_KINDS and part.name not in QUICK_NAMES
-    return pytest.param(part, id=part.name, marks=[pytest.mark.slow] * slow)
-
-
-@pytest.mark.parametrize("part", list(map(built_in, BUILT_IN)))
+@pytest.mark.parametrize("part", BUILT_IN, ids=lambda part: part.name)
 def test_every_built_in_passes_its_checks(part):
     assert len(check(part)) > (part.kind != "task")
 
@@ -249,3 +241,25 @@ def test_every_hook_name_and_required_method_is_documented():
         if isinstance(member, type) and issubclass(member, Part):
             names += member.__abstractmethods__
     assert [name for name in names if f"`{name}`" not in page] == []
+
+
+@pytest.mark.parametrize("mistake", ["swaps alpha and gamma", "ignores the noise"])
+def test_a_sampler_of_another_posterior_is_caught(mistake):
+    class Mistaken(type(core.resolve(core.Sampler, "blocked"))):
+        def step(self, problem, state, rng):
+            data, swapped = problem.data, attrs.evolve(self, alpha=self.gamma, gamma=self.alpha)
+            if mistake == "ignores the noise" and data.noise is not None:
+                problem = attrs.evolve(problem, data=core.Dataset(data.observed, 1e-6 * data.noise))
+            return super(Mistaken, swapped if "swaps" in mistake else self).step(
+                problem, state, rng
+            )
+
+    with pytest.raises(core.PluginError, match="does not keep the posterior"):
+        check(Mistaken)
+
+
+def test_a_sampler_is_refused_what_it_does_not_say_that_it_reads():
+    with pytest.raises(core.ConfigError, match="noisy data"):
+        PlainGibbs().check(core.resolve(core.Emission, "zero-mean-gaussian"), noisy=True)
+    with pytest.raises(core.ConfigError, match="cannot take censored values"):
+        hdphmt.HDPHMT(sampler=PlainGibbs()).fit(5.0 + TRUTH, censored=TRUTH > 0)

@@ -12,6 +12,7 @@ from scipy.special import logsumexp
 from scipy.stats import multivariate_normal
 from sklearn.base import clone
 from sklearn.metrics import adjusted_rand_score
+from sklearn.utils.estimator_checks import check_estimator
 
 import hdphmt
 from forests import enumerate_joint, seeds
@@ -39,7 +40,7 @@ X, TRUTH = simulated(CHAIN)
 
 @pytest.fixture(scope="module")
 def model():
-    return HDPHMT(n_chains=2, **QUICK).fit(X, [150, 250])
+    return HDPHMT(n_chains=2, **QUICK).fit(X, lengths=[150, 250])
 
 
 @pytest.mark.parametrize("parents", [CHAIN, TREES], ids=["chain", "trees"])
@@ -204,7 +205,7 @@ def test_bad_data_is_refused_by_cause(arguments, message):
 
 
 def test_other_columns_than_the_fitted_are_refused(model):
-    with pytest.raises(hdphmt.Error, match="1 columns, but the model was fitted to 2"):
+    with pytest.raises(hdphmt.Error, match="1 features, but HDPHMT is expecting 2"):
         model.predict(X[:, 0])
 
 
@@ -248,3 +249,16 @@ def test_a_fitted_model_is_drawn(model):
 def test_a_class_in_place_of_an_instance_is_named():
     with pytest.raises(hdphmt.Error, match=r"Gaussian\(\), not the class"):
         HDPHMT(Gaussian).fit(X)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_scikit_learns_checks_pass_where_they_apply():
+    linked = "a row's state depends on the rows beside it"
+    excused = dict.fromkeys(
+        ["check_methods_sample_order_invariance", "check_methods_subset_invariance"], linked
+    )
+    excused["check_fit1d"] = "a flat list is one column"
+    check_estimator(
+        HDPHMT(sweeps=2, initial_states=2, settings={"correlation": "independent"}),
+        expected_failed_checks=excused,
+    )

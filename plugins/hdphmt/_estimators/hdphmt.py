@@ -13,24 +13,26 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, TransformerMixin
 
-from hdphmt._diagnostics import diagnose
+from hdphmt._diagnostics import ShowsChains
 from hdphmt._families import Families, chosen_families, joined
 from hdphmt._forests import (
-    as_censored,
     as_forest,
-    as_known,
+    as_observed,
     as_values,
     column_names,
     encoded,
+    links_needed,
     words_in,
 )
 from hdphmt._presets import Preset, as_settings, load_task
 from hdphmt._seeds import RandomState, generator, stored_seed
 from hdphmt._state_tables import dwell_table, transition_table, visits
 from hdphmt._unfitted import NotFittedError
-from hdphmt_core import Array, Draw, Emission, InputError, Sampler, save_model
+from hdphmt_core import Array, Draw, Emission, Fit, InputError, Observed, Sampler, save_model
 from hdphmt_core.runtime.context import runtime
-from hdphmt_plugins.segment.rows import Rows
+from hdphmt_plugins.emissions.gaussian import Gaussian
+from hdphmt_plugins.emissions.heavy_tailed import HeavyTailed
+from hdphmt_plugins.segment.learning import occupied
 from hdphmt_plugins.segment.state_summary import StateSummary
 from hdphmt_plugins.segment.task import Segment
 
@@ -40,7 +42,7 @@ _FEW_COLUMNS = 10
 logger = logging.getLogger("hdphmt")
 
 
-class HDPHMT(TransformerMixin, BaseEstimator):  # type: ignore[misc]
+class HDPHMT(ShowsChains, TransformerMixin, BaseEstimator):  # type: ignore[misc]
     """A hidden Markov model on chains or trees that learns how many states it needs.
 
     An argument left at None is the preset's.
@@ -48,11 +50,12 @@ class HDPHMT(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     Parameters
     ----------
     emission : str or Emission, optional
-        The family of all columns together. By default "gaussian".
+        The family of all columns together. By default "gaussian". With "autoregressive", a row is
+        linear in its parent's.
     sampler : str or Sampler, optional
         By default "blocked".
     max_states : int, optional
-        The truncation. By default 32.
+        The truncation. By default 32, which is raised if it binds.
     random_state : int, Generator or None
         One seed gives one result, on any number of threads.
     families : "auto", list or dict, optional
@@ -61,11 +64,11 @@ class HDPHMT(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     n_states : int, optional
         Fixes the number of states.
     n_chains, sweeps, burn_in : int, optional
-        The length of the run. With several chains, a warning says if their states disagree.
+        The length of the run. Unless `sweeps` is given, chains that disagree run longer.
     alpha, gamma : float, optional
         The means of the priors of the Dirichlet processes' concentrations.
     stickiness : float, optional
-        Self-transitions that the prior adds to each state. By default the data choose.
+        Self-transitions that the prior adds to each state. By default it is learned.
     initial_states : int, optional
         Start from so many random states, in place of a search.
     preset : str or path
@@ -139,7 +142,7 @@ class HDPHMT(TransformerMixin, BaseEstimator):  # type: ignore[misc]
             NaN is missing. A data frame gives its columns' names, and with `families` it may hold
             words.
         y : array_like, optional
-            The `lengths`, as in ``fit(X, [300, 120])``; or a label for each row, which is ignored.
+            A label for each row, as a pipeline passes. It is ignored.
         lengths : array_like, optional
             Of sequences that lie end to end. By default the rows are one sequence.
         parents : array_like of shape (N,), optional
@@ -159,8 +162,11 @@ class HDPHMT(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         task = self._unfitted_task()
         words = {} if self.families is None else words_in(X)
         values, columns = as_values(encoded(X, words)), column_names(X)
-        forest = as_forest(len(values), _lengths(X, y, lengths), parents, directions)
-        rows = Rows(forest, values, as_censored(censored, values), as_known(known, len(values)))
+        _check_labels(y, len(values))
+        rows = as_observed(values, lengths, parents, directions, censored, known)
+        forest = rows.forest
+        if isinstance(task.emission, Gaussian) and self.families is None:
+            task.emission.check_width(values.shape[1])
         if values.shape[1] > max(len(values), _FEW_COLUMNS):
             warnings.warn(f"X has the shape {values.shape}: is a step a row?", stacklevel=2)
         names = [str(name) for name in getattr(X, "columns", _numbered(values.shape[1]))]
@@ -175,7 +181,7 @@ class HDPHMT(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         with self._runtime():
             task = task.fit(rows, generator(self.random_state))
             self._results = task, task.summarise(rows)
-        self._columns, self._words = columns, words
+        self._columns, self._words, self._needs = columns, words, links_needed(forest)
         self._families = tuple(family.name for family in families)
         return self
 
@@ -248,8 +254,7 @@ class HDPHMT(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         ndarray of shape (N, n_states_)
             As from `predict_proba`.
         """
-        structure["lengths"] = _lengths(X, y, structure.get("lengths"))
-        return self.fit(X, **structure).predict_proba(X, **structure)
+        return self.fit(X, y, **structure).predict_proba(X, **structure)
 
     def get_feature_names_out(self, input_features: ArrayLike | None = None) -> Array:
         """Name the columns of `transform`.
@@ -289,9 +294,44 @@ class HDPHMT(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         float
             In nats. It is never tempered.
         """
-        rows = self._rows(X, _lengths(X, y, lengths), parents, directions, censored, known)
+        rows = self._rows(X, lengths, parents, directions, censored, known)
+        _check_labels(y, len(rows))
         with self._runtime():
             return self._task.score(rows)
+
+    def to_arviz(self, X: ArrayLike, **structure: Any) -> dict[str, dict[str, Array]]:
+        """Give the kept draws in the form that ``arviz.from_dict`` takes.
+
+        Parameters
+        ----------
+        X : array_like
+            The rows that were fitted.
+        **structure
+            The keywords of `fit`.
+
+        Returns
+        -------
+        dict
+            Its "posterior" has quantities that do not depend on the states' numbers, as (chains,
+            draws). Its "log_likelihood" has each tree's or sequence's, as (chains, draws, trees).
+        """
+        unknown = dict.fromkeys(("lengths", "parents", "directions", "censored", "known"))
+        if structure.keys() - unknown.keys():
+            raise InputError(f"to_arviz takes only the keywords {', '.join(unknown)}.")
+        rows, fit = self._rows(X, *(unknown | structure).values()), self._fit
+        with self._runtime():
+            by_tree = self._task.tree_log_likelihoods(rows)
+        posterior: dict[str, list[float]] = {
+            "n_states": [len(occupied(draw)) for draw in fit.draws],
+            "alpha": [draw.alpha for draw in fit.draws],
+            "gamma": [draw.gamma for draw in fit.draws],
+            "stickiness": [draw.stickiness for draw in fit.draws],
+        }
+        shape = len(fit.trace["n_states"]), -1
+        return {
+            "posterior": {name: np.reshape(each, shape) for name, each in posterior.items()},
+            "log_likelihood": {"tree": by_tree.reshape(*shape, by_tree.shape[1])},
+        }
 
     def intervals(
         self,
@@ -412,6 +452,7 @@ class HDPHMT(TransformerMixin, BaseEstimator):  # type: ignore[misc]
             "columns": self._columns,
             "words": tuple(self._words.items()),
             "families": self._families,
+            "needs": self._needs,
             "random_state": stored_seed(self.random_state),
         }
         save_model(path, "segmenter", content)
@@ -419,7 +460,7 @@ class HDPHMT(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     @property
     def draw_(self) -> Draw:
         """The estimate, with the states that `predict` gives the fitted data, largest first."""
-        return self._task.chosen
+        return self._task.estimate
 
     @property
     def n_states_(self) -> int:
@@ -444,28 +485,25 @@ class HDPHMT(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         return np.array(self._columns, object)
 
     @property
-    def draws_(self) -> tuple[Draw, ...]:
-        """The kept draws, chain after chain. Their first states are `draw_`'s, in its order."""
-        return self._task.learned.draws
-
-    @property
-    def trace_(self) -> dict[str, Array]:
-        """Each traced quantity, (chains, sweeps)."""
-        return self._task.learned.trace
-
-    @property
-    def diagnostics_(self) -> dict[str, dict[str, float]]:
-        """`r_hat` (of two chains or more) and `ess` of each traced quantity after burn-in."""
-        return diagnose(self._task.learned, self._task.sampler.burn_in_sweeps)
+    def _fit(self) -> Fit:
+        return self._task.chains
 
     @classmethod
     def _from_stored(cls, content: dict[str, Any]) -> Self:
         task, seed = content["task"], content["random_state"]
         model = cls(task.emission, task.sampler, None, seed, initial_states=task.initial_states)
-        model._results = task, content["summary"]
+        model._results, model.n_states = (task, content["summary"]), task.n_states
         model._columns, model._words = content.get("columns"), dict(content.get("words", ()))
         model._families = content.get("families", (task.emission.name,) * model.n_features_in_)
-        model.n_states = task.n_states
+        model._needs = content.get(
+            "needs", ("directions",) * (len(task.estimate.transitions.child) > 1)
+        )
+        if isinstance(task.emission, HeavyTailed):  # which the search chose, and may choose again
+            model.emission = task.emission.gaussian
+        elif model._words or set(model._families) != {
+            task.emission.name
+        }:  # so that a clone has them
+            model.emission, model.families = None, list(model._families)
         return model
 
     def __sklearn_tags__(self) -> Any:
@@ -489,21 +527,25 @@ class HDPHMT(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     def _runtime(self) -> AbstractContextManager[None]:
         return runtime(backend=self.backend, n_jobs=self.n_jobs)
 
-    def _rows(self, X: ArrayLike, *given: ArrayLike | None) -> Rows:
+    def _rows(self, X: ArrayLike, *given: ArrayLike | None) -> Observed:
         """`given` are the lengths, parents, directions, censored and known."""
         values = as_values(encoded(X, self._fitted and self._words))
         if values.shape[1] != self.n_features_in_:
             raise InputError(
-                f"X has {values.shape[1]} columns, but the model was fitted to "
-                f"{self.n_features_in_}."
+                f"X has {values.shape[1]} features, but HDPHMT is expecting {self.n_features_in_} "
+                "features as input. Reshape your data to (rows, columns)."
             )
         if self._columns and (names := column_names(X)) and names != self._columns:
             raise InputError(
                 f"X has the columns {list(names)}, but the model was fitted to "
                 f"{list(self._columns)}. Give those, in that order."
             )
-        forest = as_forest(len(values), *given[:3])
-        return Rows(forest, values, as_censored(given[3], values), as_known(given[4], len(values)))
+        for name, links in zip(("parents", "directions"), given[1:], strict=False):
+            if name in self._needs and links is None:
+                raise InputError(
+                    f"the model was fitted with `{name}`, so give those of these rows too."
+                )
+        return as_observed(values, *given)
 
     def _unfitted_task(self) -> Segment:
         changes = self._given("emission", "sampler", "initial_states", "n_states")
@@ -519,12 +561,13 @@ class HDPHMT(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
 
 
-def _lengths(X: Any, y: Any, lengths: ArrayLike | None) -> ArrayLike | None:
+def _check_labels(y: Any, n_rows: int) -> None:
     """scikit-learn passes labels in the place where hmmlearn's users pass lengths."""
-    if lengths is not None or y is None:
-        return lengths
-    is_labels = np.ndim(y) > 0 and len(y) == len(X) and not np.all(np.asarray(y) == 1)
-    return None if is_labels else np.asarray(y)
+    if y is not None and np.asarray(y).shape[:1] != (n_rows,):
+        raise InputError(
+            f"y must have a label for each of the {n_rows} rows, and is ignored. If these are the "
+            "sequences' lengths, write `lengths=`."
+        )
 
 
 def _numbered(n_columns: int) -> list[str]:

@@ -75,7 +75,7 @@ def _part_summary(part: Any) -> str:
 def _fit_summary(fit: Any) -> str:
     import numpy as np
 
-    from hdphmt._diagnostics import diagnose
+    from hdphmt_core import Fit
 
     last = fit.draws[-1]
     lines = [f"{len(fit.draws)} draw(s) of {last.transitions.n_states} states"]
@@ -85,7 +85,7 @@ def _fit_summary(fit: Any) -> str:
     if fit.trace:
         chains, sweeps = next(iter(fit.trace.values())).shape
         lines.append(f"{chains} chain(s) of {sweeps} sweeps; over their second half:")
-        for name, found in diagnose(fit, sweeps // 2).items():
+        for name, found in Fit((), fit.trace).diagnostics().items():
             figures = {"mean": fit.trace[name][:, sweeps // 2 :].mean()}
             figures |= {"R-hat": found["r_hat"], "effective sample size": found["ess"]}
             known = [f"{key} {value:.4g}" for key, value in figures.items() if np.isfinite(value)]

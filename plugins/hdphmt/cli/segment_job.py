@@ -43,6 +43,8 @@ class TableOptions:
     def read(self, table: Table, model: HDPHMT | None = None) -> tuple[Nodes, dict[str, Any]]:
         """The nodes, whose `frame` is the `X` of `HDPHMT.fit`, and that method's keywords."""
         nodes = self._nodes(table, model)
+        if model is not None and "parents" in model._needs and not (self.id or self.sequence):
+            raise InputError("the model was fitted to trees, so give --id and --parent.")
         known = self._known(table, nodes, is_applied=model is not None)
         censored = self._censored(table, nodes)
         return nodes, {"parents": nodes.parents, "censored": censored, "known": known}
@@ -161,7 +163,7 @@ def _listed(names: str) -> list[str]:
 def _dynamics(model: HDPHMT) -> list[str]:
     """The dwell times and the transition matrix, if there are some and they fit a screen."""
     task = model._task
-    has_links = len(task.chosen.transitions.child) == 1 and task.stickiness is not None
+    has_links = len(task.estimate.transitions.child) == 1 and task.draw_states
     if not has_links or not 1 < model.n_states_ <= MAX_PRINTED_STATES:
         return []
     matrix = model.transitions().apply("{0.estimate:.3f} ({0.low:.3f}-{0.high:.3f})".format, axis=1)

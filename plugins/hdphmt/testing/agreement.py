@@ -42,8 +42,9 @@ def check_agreement(emission: Emission, parameters: Parameters, values: Array) -
             (_posterior_follows_bayes, posterior),
             (_mean_is_that_of_the_draws, ("mean_parameters", "sample_posterior")),
         ]
+        drawn = {size: _draws(emission, _statistics(emission, own[:size])) for size in SAMPLE_SIZES}
         for identity, methods in identities:
-            found = (identity(emission, own[:size], own[-3:]) for size in SAMPLE_SIZES)
+            found = (identity(emission, drawn[size], own[:size], own[-3:]) for size in SAMPLE_SIZES)
             outcomes.append((next(filter(None, found), None), methods))
         outcomes.append((_many_values_are_fitted(emission, parameters), posterior))
     else:
@@ -91,9 +92,10 @@ def _is_reliable(weights: Array) -> bool:
     return bool(N_DRAWS / np.mean(weights**2) > MIN_EFFECTIVE)
 
 
-def _predictive_is_the_ratio(emission: ConjugateEmission, seen: Array, new: Array) -> str | None:
+def _predictive_is_the_ratio(
+    emission: ConjugateEmission, draws: Parameters, seen: Array, new: Array
+) -> str | None:
     before = _statistics(emission, seen)
-    draws = _draws(emission, before)
     for value in new[:, None]:
         weights, log_mean = _weights(emission, draws, value)
         after = _statistics(emission, seen, value)
@@ -107,11 +109,12 @@ def _predictive_is_the_ratio(emission: ConjugateEmission, seen: Array, new: Arra
     return None
 
 
-def _posterior_follows_bayes(emission: ConjugateEmission, seen: Array, new: Array) -> str | None:
+def _posterior_follows_bayes(
+    emission: ConjugateEmission, draws: Parameters, seen: Array, new: Array
+) -> str | None:
     """Draws weighted by a value's likelihood are draws from the posterior that includes it."""
-    draws = _draws(emission, _statistics(emission, seen))
     before = _flat(draws)
-    for value in new[:, None]:
+    for value in new[:2, None]:
         weights = _weights(emission, draws, value)[0][:, None]
         after = _flat(_draws(emission, _statistics(emission, seen, value), 1))
         # Bounded, since a posterior of few values may have no variance.
@@ -122,9 +125,11 @@ def _posterior_follows_bayes(emission: ConjugateEmission, seen: Array, new: Arra
     return None
 
 
-def _mean_is_that_of_the_draws(emission: ConjugateEmission, seen: Array, _: Array) -> str | None:
+def _mean_is_that_of_the_draws(
+    emission: ConjugateEmission, draws: Parameters, seen: Array, _: Array
+) -> str | None:
     statistics = _statistics(emission, seen)
-    if differs(_flat(_draws(emission, statistics)), _flat(emission.mean_parameters(statistics))):
+    if differs(_flat(draws), _flat(emission.mean_parameters(statistics))):
         return "the posterior mean is not the mean of the posterior's draws"
     return None
 

@@ -114,21 +114,11 @@ def check_censoring(emission: CensoredEmission, parameters: Parameters, values: 
 
 
 def check_continuous(emission: ContinuousEmission, values: Array) -> None:
-    width, states = values.shape[1], np.arange(N_VALUES) % N_STATES
+    width = values.shape[1]
     columns = np.asarray(emission.continuous_columns())
     is_valid = columns.ndim == 1 and set(columns.tolist()) <= set(range(width))
     is_valid &= columns.dtype.kind != "b"
     expect(is_valid, "continuous_columns", f"must give positions below {width}, not {columns}.")
-    statistics = emission.hard_statistics(values, states, N_STATES)
-    adapted = emission.adapted(statistics)
-    expect(isinstance(adapted, ContinuousEmission), "adapted", "must return an emission.")
-    again = adapted.hard_statistics(values, states, N_STATES)
-    expect_close(again, statistics, "adapted", "changes what the statistics mean")
-    wider = np.column_stack([values, seeded().standard_normal(N_VALUES)])
-    extended = emission.extended(wider)
-    expect(isinstance(extended, ContinuousEmission), "extended", "must return an emission.")
-    found = sorted(extended.continuous_columns())
-    expect(found == [*sorted(columns), width], "extended", "does not take the further column.")
 
 
 def check_noisy(emission: NoisyEmission, parameters: Parameters, noise: Array) -> None:

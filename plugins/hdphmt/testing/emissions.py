@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar, Self
 
+import attrs
 import numpy as np
 
 from hdphmt.testing import capabilities
@@ -18,6 +19,7 @@ from hdphmt.testing.tools import (
     expect_reference,
     expect_repeatable,
     expect_shape,
+    registered,
     reloaded,
     seeded,
 )
@@ -25,6 +27,7 @@ from hdphmt_core import (
     Array,
     CensoredEmission,
     CompiledPredictive,
+    ConditionalEmission,
     ConjugateEmission,
     ContinuousEmission,
     DifferentiableEmission,
@@ -33,22 +36,29 @@ from hdphmt_core import (
     NoisyEmission,
     Parameters,
     PluginError,
+    Rng,
     Sampler,
     build,
+    fitted,
 )
 
-# Enough to catch a gross fault in a second or two; the checks before it find the fine ones.
-GEWEKE_STEPS = 8
+# Enough to catch a gross fault quickly; the checks before it find the fine ones.
+GEWEKE: dict[str, Any] = {"chains": 30, "steps": 2}
 
 
 def check_emission(unbound: Emission, example: Array | None) -> Iterator[str]:
-    example = example_for(unbound) if example is None else example
-    emission, parameters, values = trial(unbound, example)
+    alone = without_parents(unbound)
+    example = example_for(alone) if example is None else example
+    emission, parameters, values = trial(alone, example)
     _check_methods(emission, parameters, values)
     yield "shapes and seeds"
     expect_reference("log_likelihood", lambda: emission.log_likelihood(parameters, values))
     yield "compiled equals NumPy"
-    stored, its_parameters = reloaded(emission, "bind"), reloaded(parameters, "sample_parameters")
+    with registered(emission):
+        stored, its_parameters = (
+            reloaded(emission, "bind"),
+            reloaded(parameters, "sample_parameters"),
+        )
     expect_close(
         stored.log_likelihood(its_parameters, values),
         emission.log_likelihood(parameters, values),
@@ -77,7 +87,7 @@ def check_emission(unbound: Emission, example: Array | None) -> Iterator[str]:
 
     def geweke(method: str, **options: Any) -> None:
         try:
-            geweke_test(sampler, unbound, example, steps=GEWEKE_STEPS, **options)
+            geweke_test(sampler, unbound, example, **GEWEKE | options)
         except PluginError as error:
             raise Fault(f"`{method}` does not keep the posterior: {error}") from None
 
@@ -93,6 +103,55 @@ def check_emission(unbound: Emission, example: Array | None) -> Iterator[str]:
         capabilities.check_noisy(emission, parameters, noise)
         geweke("sample_clean_statistics", noise=np.stack([noise, noise / 4]))
         yield "noisy values"
+
+
+def without_parents(emission: Emission) -> Emission:
+    """A conditional emission as a plain one, in which all values have the same parent."""
+    if not isinstance(emission, ConditionalEmission):
+        return emission
+    return (_ConjugateSiblings if isinstance(emission, ConjugateEmission) else _Siblings)(
+        inner=emission
+    )
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class _Siblings(Emission):
+    name: ClassVar[str] = "siblings"
+
+    inner: Any
+    parent: Array = fitted()
+
+    def bind(self, values: Array) -> Self:
+        inner = self.inner.bind(np.hstack([values, np.roll(values, 1, axis=0)]))
+        return attrs.evolve(self, inner=inner, parent=values[0].astype(float))
+
+    def log_likelihood(self, parameters: Parameters, values: Array) -> Any:
+        return self.inner.log_likelihood(parameters, self._paired(values))
+
+    def simulate(self, parameters: Parameters, states: Array, rng: Rng) -> Any:
+        return self.inner.simulate_given(
+            parameters, states, np.tile(self.parent, (len(states), 1)), rng
+        )
+
+    def sample_parameters(self, values: Array, *arguments: Any) -> Any:
+        return self.inner.sample_parameters(self._paired(values), *arguments)
+
+    def _paired(self, values: Array) -> Array:
+        return np.hstack([values, np.tile(self.parent, (len(values), 1))])
+
+
+class _ConjugateSiblings(_Siblings, ConjugateEmission):
+    def statistics(self, values: Array, weights: Array) -> Any:
+        return self.inner.statistics(self._paired(values), weights)
+
+    def sample_posterior(self, statistics: Array, rng: Rng) -> Any:
+        return self.inner.sample_posterior(statistics, rng)
+
+    def mean_parameters(self, statistics: Array) -> Any:
+        return self.inner.mean_parameters(statistics)
+
+    def log_marginal(self, statistics: Array) -> Any:
+        return self.inner.log_marginal(statistics)
 
 
 def _check_censoring(unbound: CensoredEmission, example: Array) -> None:

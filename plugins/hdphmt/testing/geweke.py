@@ -23,8 +23,10 @@ from hdphmt_core import (
     Rng,
     Sampler,
     Transitions,
+    bind,
     sample_dirichlet,
     simulate_states,
+    simulate_values,
 )
 from hdphmt_core.runtime.context import runtime
 
@@ -79,7 +81,7 @@ class _Model:
         return self.emit(draw, simulate_states(self.forest, draw.transitions, rng), rng)
 
     def emit(self, draw: Draw, states: Array, rng: Rng) -> _Sample:
-        values = self.emission.simulate(draw.parameters, states, rng)
+        values = simulate_values(self.emission, draw.parameters, self.forest, states, rng)
         if self.noise is not None:
             roots = np.linalg.cholesky(self.noise)[self.group]
             values = values + np.einsum("nij,nj->ni", roots, rng.standard_normal(values.shape))
@@ -151,8 +153,11 @@ class _Model:
         return found
 
     def _likelihood(self, sample: _Sample) -> float:
-        evidence = self.emission.log_likelihood(sample.draw.parameters, sample.values)
-        return float(evidence[np.arange(len(evidence)), sample.states].sum())
+        nodes = Observed(self.forest, sample.values)
+        evidence = self.emission.log_likelihood(
+            sample.draw.parameters, nodes.present(nodes.seen_by(self.emission))
+        )
+        return float(evidence[np.arange(len(evidence)), nodes.present(sample.states)].sum())
 
 
 def _fit(rows: Array, chosen: Array) -> float:
@@ -215,11 +220,18 @@ def geweke_test(
     >>> values = np.random.default_rng(0).normal(size=(50, 1))
     >>> scores = geweke_test(sampler, core.resolve(core.Emission, "gaussian"), values, steps=5)
     """
-    emission, rng = emission.bind(values), np.random.default_rng(random_state)
+    chain = Observed(Forest(np.arange(len(values)) - 1, np.zeros(len(values), int)), values)
+    emission, rng = bind(emission, chain), np.random.default_rng(random_state)
     sampler = attrs.evolve(sampler, burn_in=0)  # what it does while burning in need not be exact
     sampler.check(emission, noisy=noise is not None)
     model = _Model(
-        sampler, emission, forest, noise, missing, n_states or sampler.max_states, values[:0]
+        sampler,
+        emission,
+        forest,
+        noise,
+        missing,
+        n_states or sampler.max_states,
+        chain.seen_by(emission)[:0],
     )
     with runtime(n_jobs=1):
         prior = [model.statistics(model.forward(rng), rng) for _ in range(chains * steps)]

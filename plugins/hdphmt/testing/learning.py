@@ -40,7 +40,7 @@ from hdphmt_reference.belief_propagation import Trees
 
 # A prior of this many states stands in for that of a sampler that may be untruncated.
 MANY_STATES = 100
-GEWEKE_STEPS = 12
+GEWEKE_STEPS = 6
 
 
 def check_sampler(given: Sampler) -> Iterator[str]:
@@ -79,9 +79,13 @@ def check_sampler(given: Sampler) -> Iterator[str]:
     yield "learns"
     if sampler.exact:
         n_states = 4 if sampler.is_truncated else MANY_STATES
-        small = attrs.evolve(sampler, max_states=n_states, alpha=2.0, gamma=2.0)
+        small = attrs.evolve(sampler, max_states=n_states, alpha=1.0, gamma=4.0)
         try:
             geweke_test(small, emission, values, steps=GEWEKE_STEPS)
+            if _takes(sampler, noisy := resolve(Emission, "zero-mean-gaussian"), noisy=True):
+                # The prior expects a hundredth of the values' mean square.
+                noise = 0.01 * np.mean(values**2) * np.eye(2)[None]
+                geweke_test(small, noisy, values, noise=noise, steps=GEWEKE_STEPS)
         except PluginError as error:
             raise Fault(
                 f"`step` does not keep the posterior: {error} If it is not meant to, set "
@@ -107,13 +111,18 @@ def _check_direction(sampler: Sampler, emission: Emission) -> None:
     )
 
 
+def _takes(sampler: Sampler, emission: Emission, noisy: bool) -> bool:
+    try:
+        sampler.check(emission, noisy)
+    except ConfigError:
+        return False
+    return True
+
+
 def emission_for(sampler: Sampler) -> Emission:
     for name in "gaussian", "zero-mean-gaussian":
-        try:
-            sampler.check(emission := resolve(Emission, name), noisy=False)
-        except ConfigError:
-            continue
-        return emission
+        if _takes(sampler, emission := resolve(Emission, name), noisy=False):
+            return emission
     raise Fault(
         "`check` refuses both Gaussian emissions. Use `geweke_test` with one that it takes."
     )

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hdphmt.testing.conformance import check, instance_of
-from hdphmt.testing.emissions import example_for
+from hdphmt.testing.emissions import example_for, without_parents
 from hdphmt.testing.pictures import training_pictures
 from hdphmt.testing.tools import seeded
 from hdphmt.testing.watching import watched
@@ -96,6 +96,7 @@ def _test(name: str) -> Callable[[PartSuite], None]:
 def _prepared(part: Part, values: ArrayLike | None) -> tuple[Part, Any]:
     """Bound or fitted, with the values that an emission was bound to."""
     if isinstance(part, Emission):
+        part = without_parents(part)
         given = example_for(part) if values is None else np.asarray(values)
         example = given.reshape(len(given), -1)
         return part.bind(example), example

@@ -1,7 +1,8 @@
 """What the exponential families of single columns share."""
 
 from abc import abstractmethod
-from typing import ClassVar, Self
+from collections.abc import Callable
+from typing import ClassVar, Self, TypeAlias
 
 import attrs
 import numpy as np
@@ -16,6 +17,9 @@ from hdphmt_core import (
     Rng,
 )
 
+# From a number for each row, or NaN, to each state's mean of them.
+Averages: TypeAlias = Callable[[Array], Array]
+
 
 @attrs.frozen(kw_only=True, eq=False)
 class ColumnFamily(ConjugateEmission, IncompleteEmission):
@@ -27,6 +31,8 @@ class ColumnFamily(ConjugateEmission, IncompleteEmission):
 
     n_features: ClassVar[int]
     support: ClassVar[str]
+    # Whether it has a density on the values above 0, so that rounded ones must be spread.
+    has_positive_density: ClassVar[bool] = False
 
     @abstractmethod
     def supports(self, values: Array) -> Array:
@@ -78,6 +84,10 @@ class ColumnFamily(ConjugateEmission, IncompleteEmission):
     def impute(self, parameters: Parameters, values: Array, states: Array, rng: Rng) -> Array:
         return values
 
+    def summarise(self, at: int, values: Array, averages: Averages) -> tuple[Array, Array]:
+        """Each state's typical value and spread in the column `at`, which has these `values`."""
+        return moments(values, averages)
+
     def _feature_table(self, values: Array) -> Array:
         values, missing = values.astype(float, copy=False), np.isnan(values)
         for value in values[~missing][~self.supports(values[~missing])][:1]:
@@ -115,6 +125,13 @@ class CensoredColumnFamily(ColumnFamily, CensoredEmission):
         own = {name: array[states[rows], columns] for name, array in parameters.items()}
         filled[rows, columns] = self._sample_beyond(own, filled[rows, columns].clip(0), rng)
         return filled
+
+
+def moments(values: Array, averages: Averages) -> tuple[Array, Array]:
+    """Each state's mean and standard deviation."""
+    centre = np.nanmedian(values) if not np.isnan(values).all() else 0.0
+    mean = averages(values - centre)
+    return centre + mean, np.sqrt(np.maximum(averages((values - centre) ** 2) - mean**2, 0))
 
 
 def sample_grid(log_weights: Array, rng: Rng) -> Array:

@@ -1,6 +1,5 @@
 """Families for counts, for flags and for words."""
 
-from collections.abc import Callable
 from typing import ClassVar, Self
 
 import attrs
@@ -8,7 +7,7 @@ import numpy as np
 from scipy.special import betaln, gammainc, gammaln, xlogy
 
 from hdphmt_core import Array, InputError, Parameters, Rng, fitted, sample_dirichlet
-from hdphmt_plugins.emissions.column_family import CensoredColumnFamily, ColumnFamily
+from hdphmt_plugins.emissions.column_family import Averages, CensoredColumnFamily, ColumnFamily
 
 TINY = np.finfo(float).tiny
 # Jeffreys' prior for a probability, and the shape of his prior for a rate.
@@ -142,10 +141,8 @@ class Categorical(ColumnFamily):
                 values[members, column] = rng.choice(self.categories[column], members.sum(), p=own)
         return values
 
-    def describe_column(
-        self, at: int, values: Array, averages: Callable[[Array], Array]
-    ) -> tuple[Array, Array]:
-        """Each state's commonest category and its share, for a summary."""
+    def summarise(self, at: int, values: Array, averages: Averages) -> tuple[Array, Array]:
+        """Each state's commonest category and its share."""
         codes = self.categories[at]
         shares = np.array(
             [averages(np.where(np.isnan(values), np.nan, values == c)) for c in codes]

@@ -30,15 +30,12 @@ class Gamma(CensoredColumnFamily):
     name: ClassVar[str] = "gamma"
     n_features: ClassVar[int] = 3
     support: ClassVar[str] = "values above 0 ('zero-inflated-gamma' also takes 0)"
+    has_positive_density: ClassVar[bool] = True
 
     unit: Array = fitted()
 
     def supports(self, values: Array) -> Array:
         return values > 0
-
-    def positive_columns(self) -> list[int]:
-        """The columns that have a density above 0, which the segmenter dequantises."""
-        return list(range(len(self.unit)))
 
     def bind(self, values: Array) -> Self:
         positive = (column[column > 0] for column in values.T)

@@ -1,12 +1,13 @@
 """The Gaussian with a mean, for measurements in any units."""
 
-import warnings
 from collections.abc import Callable, Iterator
-from functools import lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import Any, ClassVar, Self
 
 import attrs
 import numpy as np
+from scipy.linalg.blas import dtrmm
+from scipy.linalg.lapack import dtrtri
 from scipy.special import log_ndtr, ndtri_exp
 
 from hdphmt_core import (
@@ -25,20 +26,25 @@ from hdphmt_core import (
     positive,
 )
 from hdphmt_plugins.emissions import gaussian_kernels, wishart
-from hdphmt_plugins.emissions.gaussian_prior import MEAN_STRENGTH, narrowed, standard_units
+from hdphmt_plugins.emissions.gaussian_prior import (
+    MEAN_STRENGTH,
+    narrowed,
+    standard_units,
+    within_states,
+)
 from hdphmt_plugins.emissions.quadratic import outer_sums, quadratic_form
 from hdphmt_plugins.emissions.student import student_rows
 
-# With features of a window among the columns, the prior expects a state to have this share of the
-# data's covariance.
-EXTENDED_SCALE = 0.25
-# Such states are wide, so their means lie within a few of their own widths of the centre.
-EXTENDED_MEAN_STRENGTH = 0.1
 # A state has D^2 / 2 statistics, and a sweep costs as many operations for each node and state.
 MAX_COLUMNS = 500
 # Rows that lack the same columns share one marginal density, if there are this many.
 MIN_PATTERN_ROWS = 24
 KEPT_PATTERNS = 256
+# From this many columns, a state's own covariance may cost more than its mean gains. So the prior
+# may add so many rows for each column that have the variances which the states share.
+MIN_POOLED_COLUMNS, POOLED_ROWS = 6, (4.0, 30.0)
+# From this many columns, whitening for each state is quicker than the rows' quadratic features.
+WHITENED_COLUMNS = 16
 
 
 @attrs.frozen(kw_only=True, eq=False)
@@ -59,42 +65,53 @@ class Gaussian(CompiledPredictive, IncompleteEmission, ContinuousEmission, Censo
     correlation: Array = fitted()
     spread: Array | None = fitted()
     mean_strength: float = fitted(MEAN_STRENGTH)
+    pooling: float = fitted(0.0)
+
+    def check_width(self, n_columns: int) -> None:
+        if n_columns > MAX_COLUMNS:
+            raise InputError(
+                f"the emission 'gaussian' takes at most {MAX_COLUMNS} columns, not {n_columns}."
+            )
 
     def bind(self, values: Array) -> Self:
-        dimension = values.shape[1]
-        if dimension > MAX_COLUMNS:
-            raise InputError(
-                f"the emission 'gaussian' takes at most {MAX_COLUMNS} columns, not {dimension}."
-            )
+        self.check_width(dimension := values.shape[1])
         if self.degrees_of_freedom is not None and self.degrees_of_freedom <= dimension + 1:
             raise ConfigError(
                 f"degrees_of_freedom must be above {dimension + 1} for vectors of {dimension}."
             )
         centre, unit, correlation = standard_units(values.astype(float, copy=False))
-        unadapted: dict[str, Any] = {"spread": None, "mean_strength": MEAN_STRENGTH}
-        return attrs.evolve(self, centre=centre, unit=unit, correlation=correlation, **unadapted)
+        unscaled: dict[str, Any] = {"spread": None, "mean_strength": MEAN_STRENGTH, "pooling": 0.0}
+        return attrs.evolve(self, centre=centre, unit=unit, correlation=correlation, **unscaled)
 
     def continuous_columns(self) -> Array:
         return np.arange(len(self.unit))
 
-    def adapted(self, statistics: Array) -> Self:
+    def scaled_to(self, statistics: Array, sizes: Array | None = None) -> Self:
+        """A copy whose prior suits states with these `statistics`, which stay valid (empirical
+        Bayes)."""
         if self.scale is not None:
             return self
-        spread, strength = narrowed(self.correlation, wishart.unpack(statistics))
-        return attrs.evolve(self, spread=spread, mean_strength=strength)
+        within = within_states(wishart.unpack(statistics))
+        if within is None:
+            return attrs.evolve(self, spread=None, mean_strength=MEAN_STRENGTH, pooling=0.0)
+        spread, strength = narrowed(self.correlation, within)
+        own = attrs.evolve(self, spread=spread, mean_strength=strength, pooling=0.0)
+        if len(within) < MIN_POOLED_COLUMNS or self.degrees_of_freedom:
+            return own
+        # Without the correlations, or the prior would have fitted them to these rows for nothing.
+        strength = min(1, 1 / np.mean(1 / np.diag(within)))
+        shared = attrs.evolve(self, spread=np.diag(np.diag(within)), mean_strength=strength)
+        options = (attrs.evolve(shared, pooling=rows * len(within)) for rows in POOLED_ROWS)
+        return max(own, *options, key=lambda one: one.log_marginal(statistics, sizes).sum())
 
-    def extended(self, values: Array) -> Self:
-        dimension = values.shape[1]
-        degrees = self.degrees_of_freedom and self.degrees_of_freedom + dimension - len(self.unit)
-        scale = self.scale or EXTENDED_SCALE * (dimension + 1)
-        wider = attrs.evolve(self, scale=scale, degrees_of_freedom=degrees)
-        with warnings.catch_warnings(action="ignore"):  # the user's own columns were warned of
-            return attrs.evolve(wider.bind(values), mean_strength=EXTENDED_MEAN_STRENGTH)
+    def typical(self) -> Parameters:
+        """One state with the mean and the covariance of the data."""
+        return self._in_units(np.zeros((1, len(self.unit))), self.correlation[None])
 
     def initial_parameters(self, values: Array, n_states: int, rng: Rng) -> Parameters:
         """Random values as means. The states start wide and shrink onto the clusters: narrow ones
         would tile a cluster, and no two tiles make a Gaussian that a merge would accept."""
-        chosen = np.nan_to_num(self._lifted(values[rng.integers(len(values), size=n_states)]))
+        chosen = np.nan_to_num(self.lifted(values[rng.integers(len(values), size=n_states)]))
         return self._in_units(chosen[:, 1:], np.tile(self.correlation, (n_states, 1, 1)))
 
     def log_likelihood(self, parameters: Parameters, values: Array) -> Array:
@@ -105,21 +122,23 @@ class Gaussian(CompiledPredictive, IncompleteEmission, ContinuousEmission, Censo
         log_unit = np.log(self.unit)
 
         @lru_cache(KEPT_PATTERNS)
-        def coefficients(gaps: tuple[int, ...]) -> Array:
+        def density(gaps: tuple[int, ...]) -> Callable[[Array], Array]:
+            if not gaps:
+                return _log_density(mean, covariance, log_unit.sum())
             seen = np.delete(np.arange(len(log_unit)), gaps)
             among = covariance[:, seen][:, :, seen]
-            return _log_density_form(mean[:, seen], among, log_unit[seen].sum())
+            return _log_density(mean[:, seen], among, log_unit[seen].sum())
 
         def evaluate(values: Array) -> Array:
-            lifted = self._lifted(values)
+            lifted = self.lifted(values)
             missing = np.isnan(lifted[:, 1:])
             if not missing.any():
-                return quadratic_form(lifted, coefficients(()))
+                return density(())(lifted)
             table, rest = np.empty((len(values), len(mean))), np.ones(len(values), bool)
             for rows in _common_patterns(missing):
                 gaps, rest[rows] = np.flatnonzero(missing[rows[0]]), False
                 seen = np.delete(lifted.take(rows, axis=0), gaps + 1, axis=1)
-                table[rows] = quadratic_form(np.ascontiguousarray(seen), coefficients(tuple(gaps)))
+                table[rows] = density(tuple(gaps))(np.ascontiguousarray(seen))
             observed = ~missing[rest]
             standard = gaussian_kernels.observed_log_density(
                 lifted[rest, 1:], observed, mean, covariance
@@ -172,29 +191,28 @@ class Gaussian(CompiledPredictive, IncompleteEmission, ContinuousEmission, Censo
 
     def statistics(self, values: Array, weights: Array) -> Array:
         """The packed scatter of (1, x) in standard units: a count, a sum and a sum of squares."""
-        lifted = self._complete(values)
-        return wishart.pack(np.stack([lifted.T @ (lifted * w[:, None]) for w in weights.T]))
+        return wishart.weighted_scatter(self._complete(values), weights)
 
     def hard_statistics(self, values: Array, states: Array, n_states: int) -> Array:
         return wishart.pack(outer_sums(self._complete(values), states.astype(np.int32), n_states))
 
-    def sample_posterior(self, statistics: Array, rng: Rng) -> Parameters:
-        strength, mean, degrees, scatter = self._posterior(statistics)
-        covariance = wishart.sample_inverse_wishart(degrees, scatter, rng)
-        error = wishart.square_root(covariance) @ rng.standard_normal((*mean.shape, 1))
-        return self._in_units(mean + error[..., 0] / np.sqrt(strength)[:, None], covariance)
+    # In these three, `sizes` (K,) are the numbers of rows, if the statistics weigh rows unequally.
+    def sample_posterior(
+        self, statistics: Array, rng: Rng, sizes: Array | None = None
+    ) -> Parameters:
+        strength, mean, degrees, scatter = self._posterior(statistics, sizes)
+        root = wishart.sample_inverse_wishart_root(degrees, scatter, rng)
+        error = root @ rng.standard_normal((*mean.shape, 1))
+        return self._in_units(mean + error[..., 0] / np.sqrt(strength)[:, None], root @ root.mT)
 
-    def mean_parameters(self, statistics: Array) -> Parameters:
-        _, mean, degrees, scatter = self._posterior(statistics)
+    def mean_parameters(self, statistics: Array, sizes: Array | None = None) -> Parameters:
+        _, mean, degrees, scatter = self._posterior(statistics, sizes)
         return self._in_units(mean, scatter / (degrees - mean.shape[1] - 1)[:, None, None])
 
-    def log_marginal(self, statistics: Array) -> Array:
-        with_prior = np.concatenate([statistics, np.zeros((1, statistics.shape[1]))])
-        strength, mean, degrees, scatter = self._posterior(with_prior)
-        integrals = wishart.log_normaliser(degrees, scatter) - mean.shape[1] * np.log(strength) / 2
+    def log_marginal(self, statistics: Array, sizes: Array | None = None) -> Array:
         per_value = np.log(np.sqrt(2 * np.pi) * self.unit).sum()
-        marginal: Array = integrals[:-1] - integrals[-1] - statistics[:, 0] * per_value
-        return marginal
+        own = self._log_integral(statistics, sizes) - self._prior_log_integral
+        return np.asarray(own - (statistics[:, 0] if sizes is None else sizes) * per_value)
 
     def predictive_rows(self, statistics: Array) -> Array:
         strength, mean, degrees, scatter = self._posterior(statistics)
@@ -205,16 +223,28 @@ class Gaussian(CompiledPredictive, IncompleteEmission, ContinuousEmission, Censo
         kernels = gaussian_kernels
         return kernels.shifted_student_update, kernels.shifted_student_log_predictive
 
-    def _posterior(self, statistics: Array) -> tuple[Array, Array, Array, Array]:
+    def _posterior(
+        self, statistics: Array, sizes: Array | None = None
+    ) -> tuple[Array, Array, Array, Array]:
         """The mean's strength and centre, and the covariance's degrees of freedom and scatter."""
-        sums, dimension = wishart.unpack(statistics), len(self.unit)
-        strength = sums[:, 0, 0] + self.mean_strength
-        mean = sums[:, 0, 1:] / strength[:, None]
-        degrees = self.degrees_of_freedom or 2.0 * dimension + 2
+        dimension = len(self.unit)
+        strength, totals = statistics[:, 0] + self.mean_strength, statistics[:, 1 : dimension + 1]
+        mean, scatter = totals / strength[:, None], wishart.unpack(statistics[:, dimension + 1 :])
+        scatter -= mean[:, :, None] * totals[:, None]
         spread = self.correlation if self.spread is None else self.spread
-        prior = spread * (self.scale or max(1, 2 * dimension - 2))
-        scatter = prior + sums[:, 1:, 1:] - mean[:, :, None] * sums[:, :1, 1:]
-        return strength, mean, degrees + sums[:, 0, 0], scatter
+        scatter += spread * ((self.scale or max(1, 2 * dimension - 2)) + self.pooling)
+        degrees = (self.degrees_of_freedom or 2.0 * dimension + 2) + self.pooling
+        return strength, mean, degrees + (statistics[:, 0] if sizes is None else sizes), scatter
+
+    def _log_integral(self, statistics: Array, sizes: Array | None = None) -> Array:
+        strength, mean, degrees, scatter = self._posterior(statistics, sizes)
+        return np.asarray(
+            wishart.log_normaliser(degrees, scatter) - mean.shape[1] * np.log(strength) / 2
+        )
+
+    @cached_property
+    def _prior_log_integral(self) -> Array:
+        return self._log_integral(np.zeros((1, (len(self.unit) + 1) * (len(self.unit) + 2) // 2)))
 
     def _one_column(self, parameters: Parameters) -> tuple[Array, Array]:
         if len(self.unit) > 1:
@@ -224,15 +254,15 @@ class Gaussian(CompiledPredictive, IncompleteEmission, ContinuousEmission, Censo
             )
         return parameters["mean"][:, 0], np.sqrt(parameters["covariance"][:, 0, 0])
 
-    def _lifted(self, values: Array) -> Array:
+    def lifted(self, values: Array) -> Array:
         """(1, x) in standard units, (n, D + 1)."""
         lifted = np.ones((len(values), len(self.unit) + 1))
         lifted[:, 1:] = (values - self.centre) / self.unit
         return lifted
 
     def _complete(self, values: Array) -> Array:
-        """`_lifted`, with zeros for the rows that are wholly missing."""
-        lifted = self._lifted(values)
+        """`lifted`, with zeros for the rows that are wholly missing."""
+        lifted = self.lifted(values)
         if len(blank := np.flatnonzero(np.isnan(lifted[:, 1:] @ np.ones(len(self.unit))))):
             lifted[blank] = 0
             if not np.isnan(values[blank]).all():
@@ -251,16 +281,25 @@ class Gaussian(CompiledPredictive, IncompleteEmission, ContinuousEmission, Censo
         return (parameters["mean"] - self.centre) / self.unit, parameters["covariance"] / squares
 
 
-def _log_density_form(mean: Array, covariance: Array, log_unit: float) -> Array:
-    """The log density's coefficients (features, K), as a quadratic form in (1, x)."""
-    precision, size = np.linalg.inv(covariance), mean.shape[1] + 1
-    form = np.zeros((len(mean), size, size))
-    form[:, 1:, 1:] = precision
-    form[:, 0, 1:] = -np.einsum("kij,kj->ki", precision, mean)
-    form[:, 0, 0] = -(form[:, 0, 1:] * mean).sum(axis=1)
-    constant = -np.linalg.slogdet(2 * np.pi * covariance)[1] / 2 - log_unit
-    weights = -wishart.pack(form * (1 - np.eye(size) / 2))
-    return np.ascontiguousarray(np.vstack([constant, weights.T]))
+def _log_density(mean: Array, covariance: Array, log_unit: float) -> Callable[[Array], Array]:
+    """A function from lifted values (n, D + 1) to their log densities (n, K)."""
+    roots, size = np.linalg.cholesky(covariance), mean.shape[1] + 1
+    constant = -np.log(np.sqrt(2 * np.pi) * roots.diagonal(0, 1, 2)).sum(axis=1) - log_unit
+    if size <= WHITENED_COLUMNS:
+        inverses = np.linalg.inv(roots)
+        whiteners = np.concatenate([-inverses @ mean[..., None], inverses], axis=2)
+        weights = -wishart.pack(whiteners.mT @ whiteners * (1 - np.eye(size) / 2))
+        return partial(quadratic_form, coefficients=np.column_stack([constant, weights]).T.copy())
+    triangles = [dtrtri(root.T)[0] for root in roots]
+
+    def evaluate(lifted: Array) -> Array:
+        table = np.empty((len(lifted), len(mean)))
+        for state, whitener in enumerate(triangles):
+            white = dtrmm(1.0, whitener, (lifted[:, 1:] - mean[state]).T, trans_a=1, overwrite_b=1)
+            table[:, state] = constant[state] - np.einsum("dn,dn->n", white, white) / 2
+        return table
+
+    return evaluate
 
 
 def _common_patterns(missing: Array) -> Iterator[Array]:

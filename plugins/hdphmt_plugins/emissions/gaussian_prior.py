@@ -51,25 +51,31 @@ def standard_units(values: Array) -> tuple[Array, Array, Array]:
     return centre, unit, _shrunk(correlation, len(values))
 
 
-def narrowed(correlation: Array, sums: Array) -> tuple[Array, float]:
-    """The prior's covariance (D, D) and the strength of its mean, for states whose scatter of
-    (1, x) is `sums` (K, D + 1, D + 1).
+def within_states(sums: Array) -> Array | None:
+    """The covariance (D, D) within states whose scatter of (1, x) is `sums` (K, D + 1, D + 1), if
+    they have enough rows to tell."""
+    sums = sums[sums[:, 0, 0] > 0]
+    sizes, means = sums[:, 0, 0], sums[:, 0, 1:] / sums[:, :1, 0]
+    widths = np.trace(sums[:, 1:, 1:], axis1=1, axis2=2) / sizes - np.square(means).sum(axis=1)
+    widest_first = np.argsort(-widths)
+    usual = widest_first[np.cumsum(sizes[widest_first]) > GLITCH_SHARE * sizes.sum()]
+    if (degrees := sizes[usual].sum() - len(usual)) <= 2 * len(usual):
+        return None
+    scatter = sums[usual, 1:, 1:].sum(axis=0) - means[usual].T @ sums[usual, 0, 1:]
+    return _shrunk(scatter / degrees + np.eye(len(scatter)) / MAX_DEVIATIONS**2, degrees)
+
+
+def narrowed(correlation: Array, within: Array) -> tuple[Array, float]:
+    """The prior's covariance (D, D), and the strength of its mean.
 
     The data's own covariance is far too wide a guess at a state's if some states lie far apart.
     """
-    sums, dimension = sums[sums[:, 0, 0] > 0], len(correlation)
-    sizes = sums[:, 0, 0]
-    scatters = sums[:, 1:, 1:] - sums[:, 1:, :1] * sums[:, :1, 1:] / sizes[:, None, None]
-    widest_first = np.argsort(-np.trace(scatters, axis1=1, axis2=2) / sizes)
-    usual = widest_first[np.cumsum(sizes[widest_first]) > GLITCH_SHARE * sizes.sum()]
-    degrees = sizes[usual].sum() - len(usual)
-    if degrees <= 2 * len(usual):
-        return correlation, MEAN_STRENGTH
-    within = scatters[usual].sum(axis=0) / degrees + np.eye(dimension) / MAX_DEVIATIONS**2
-    crowding = min(1.0, FEW_COLUMNS / dimension)
-    root = np.linalg.cholesky(max(1, MAX_WIDENING * crowding**2) * _shrunk(within, degrees))
-    ratios, axes = np.linalg.eigh(np.linalg.solve(root, np.linalg.solve(root, correlation).T))
-    spread = (root @ axes * ratios.clip(1 / MAX_DEVIATIONS**2, 1)) @ (root @ axes).T
+    crowding = min(1.0, FEW_COLUMNS / len(within))
+    root = np.linalg.cholesky(max(1, MAX_WIDENING * crowding**2) * within)
+    inverse = np.linalg.inv(root)
+    ratios, axes = np.linalg.eigh(inverse @ correlation @ inverse.T)
+    axes = root @ axes
+    spread = (axes * ratios.clip(1 / MAX_DEVIATIONS**2, 1)) @ axes.T
     return spread, float(MEAN_STRENGTH ** (crowding**2) / np.maximum(ratios, 1).mean())
 
 

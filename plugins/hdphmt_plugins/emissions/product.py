@@ -10,18 +10,21 @@ import numpy as np
 from hdphmt_core import (
     Array,
     CensoredEmission,
+    ConditionalEmission,
     ConfigError,
     ConjugateEmission,
     ContinuousEmission,
     Emission,
+    Forest,
     IncompleteEmission,
     InputError,
+    Observed,
     Parameters,
     Rng,
+    bind,
     fitted,
     require,
 )
-from hdphmt_plugins.emissions.blank_rows import bound_to, present, tolerating_gaps
 from hdphmt_plugins.emissions.gaussian import Gaussian
 
 
@@ -42,6 +45,11 @@ class GeneralProduct(IncompleteEmission, CensoredEmission):
     parts: tuple[Emission, ...] = attrs.field(default=(Gaussian(), Gaussian()), converter=_tuple)
     columns: tuple[tuple[int, ...], ...] = ()
 
+    def __attrs_post_init__(self) -> None:
+        for part in self.parts:
+            if isinstance(part, ConditionalEmission):
+                raise ConfigError(f"{part.name!r} must be the emission of all the columns.")
+
     def bind(self, values: Array) -> Self:
         width, last = values.shape[1], len(self.parts) - 1
         columns = self.columns or (*((at,) for at in range(last)), tuple(range(last, width)))
@@ -49,7 +57,8 @@ class GeneralProduct(IncompleteEmission, CensoredEmission):
         if len(columns) != len(self.parts) or not all(columns) or taken != list(range(width)):
             raise InputError(f"the {len(self.parts)} parts must share out the {width} columns.")
         pairs = zip(self.parts, columns, strict=True)
-        parts = tuple(bound_to(part, values[:, own]) for part, own in pairs)
+        bag = Forest(np.full(len(values), -1), np.zeros(len(values), int))
+        parts = tuple(bind(part, Observed(bag, values[:, own])) for part, own in pairs)
         return attrs.evolve(self, parts=parts, columns=columns)
 
     def log_likelihood(self, parameters: Parameters, values: Array) -> Array:
@@ -62,7 +71,7 @@ class GeneralProduct(IncompleteEmission, CensoredEmission):
         def evaluate(values: Array) -> Array:
             table = np.zeros((len(values), n_states))
             for at, evidence in prepared:
-                if (rows := present(own := values[:, at])).all():
+                if (rows := _present(own := values[:, at])).all():
                     table += np.asarray(evidence(own))
                 elif rows.any():
                     table[rows] += np.asarray(evidence(own[rows]))
@@ -74,14 +83,14 @@ class GeneralProduct(IncompleteEmission, CensoredEmission):
         self, values: Array, states: Array, n_states: int, rng: Rng, current: Parameters | None
     ) -> Parameters:
         return self._joined(
-            part.sample_parameters(values[:, at], states, n_states, rng, own or None)
-            for part, at, own in self._each(current or {}, values)
+            part.sample_parameters(*_seen(values[:, at], states), n_states, rng, own or None)
+            for part, at, own in self._each(current or {})
         )
 
     def initial_parameters(self, values: Array, n_states: int, rng: Rng) -> Parameters:
         return self._joined(
-            part.initial_parameters(values[:, at], n_states, rng)
-            for part, at, _ in self._each({}, values)
+            part.initial_parameters(*_seen(values[:, at]), n_states, rng)
+            for part, at, _ in self._each({})
         )
 
     def simulate(self, parameters: Parameters, states: Array, rng: Rng) -> Array:
@@ -100,13 +109,12 @@ class GeneralProduct(IncompleteEmission, CensoredEmission):
     def censored_log_likelihood(
         self, parameters: Parameters, values: Array, censored: Array
     ) -> Array:
-        tables = [
-            _censoring(part).censored_log_likelihood(own, values[:, at], censored[:, at])
-            if censored[:, at].any()
-            else part.log_likelihood(own, values[:, at])
-            for part, at, own in self._each(parameters, values)
-        ]
-        return np.asarray(np.sum(tables, axis=0))
+        table = self.log_likelihood(parameters, np.where(self._bounded(censored), np.nan, values))
+        for part, at, own in self._each(parameters):
+            if (rows := censored[:, at].any(axis=1)).any():
+                given = values[rows][:, at], censored[rows][:, at]
+                table[rows] += _censoring(part).censored_log_likelihood(own, *given)
+        return table
 
     def uncensor(
         self, parameters: Parameters, values: Array, censored: Array, states: Array, rng: Rng
@@ -118,11 +126,12 @@ class GeneralProduct(IncompleteEmission, CensoredEmission):
                 filled[:, at] = _censoring(part).uncensor(own, *given, states, rng)
         return filled
 
-    def positive_columns(self) -> list[int]:
-        each = (
-            (at, getattr(part, "positive_columns", list[int])()) for part, at, _ in self._each({})
-        )
-        return [at[column] for at, own in each for column in own]
+    def _bounded(self, censored: Array) -> Array:
+        """Whether each entry's part has a censored entry in that row, (n, D)."""
+        flags = np.empty_like(censored)
+        for at in map(list, self.columns):
+            flags[:, at] = censored[:, at].any(axis=1, keepdims=True)
+        return flags
 
     def _prefixes(self) -> Iterator[str]:
         seen = Counter[str]()
@@ -130,13 +139,11 @@ class GeneralProduct(IncompleteEmission, CensoredEmission):
             seen[part.name] += 1
             yield f"{part.name}-{seen[part.name]}." if seen[part.name] > 1 else f"{part.name}."
 
-    def _each(
-        self, parameters: Parameters, values: Array | None = None
-    ) -> Iterator[tuple[Any, list[int], Parameters]]:
-        """Each part, able to take the gaps of `values`, with its columns and its parameters."""
+    def _each(self, parameters: Parameters) -> Iterator[tuple[Any, list[int], Parameters]]:
+        """Each part, with its columns and its parameters."""
         for part, at, prefix in zip(self.parts, self.columns, self._prefixes(), strict=True):
             own = {k.removeprefix(prefix): v for k, v in parameters.items() if k.startswith(prefix)}
-            yield part if values is None else tolerating_gaps(part, values[:, at]), list(at), own
+            yield part, list(at), own
 
     def _joined(self, each: Iterator[Parameters]) -> Parameters:
         pairs = zip(self._prefixes(), each, strict=True)
@@ -152,62 +159,67 @@ class Product(GeneralProduct, ContinuousEmission):
     bounds: Array = fitted()
 
     def __attrs_post_init__(self) -> None:
+        super().__attrs_post_init__()
         for part in self.parts:
             if not isinstance(part, ConjugateEmission):
                 raise ConfigError(f"{part.name!r} is not conjugate. Use 'general-product'.")
 
     def bind(self, values: Array) -> Self:
-        return super().bind(values)._measured(values)
+        return super().bind(values).measured()
+
+    def measured(self) -> Self:
+        """With the `bounds` that its parts need."""
+        none = (
+            part.statistics(np.empty((0, len(at))), np.empty((0, 1)))
+            for part, at, _ in self._each({})
+        )
+        return attrs.evolve(self, bounds=np.cumsum([0, *(each.shape[1] for each in none)]))
 
     def statistics(self, values: Array, weights: Array) -> Array:
-        each = self._each({}, values)
-        return np.hstack([part.statistics(values[:, at], weights) for part, at, _ in each])
+        each = self._each({})
+        return np.hstack([part.statistics(*_seen(values[:, at], weights)) for part, at, _ in each])
 
     def hard_statistics(self, values: Array, states: Array, n_states: int) -> Array:
-        each = self._each({}, values)
-        return np.hstack([p.hard_statistics(values[:, at], states, n_states) for p, at, _ in each])
+        each = ((part, _seen(values[:, at], states)) for part, at, _ in self._each({}))
+        return np.hstack([part.hard_statistics(*rows, n_states) for part, rows in each])
 
     def sample_posterior(self, statistics: Array, rng: Rng) -> Parameters:
-        return self._joined(part.sample_posterior(own, rng) for part, own in self._with(statistics))
+        return self._joined(
+            part.sample_posterior(own, rng) for part, own in self.by_part(statistics)
+        )
 
     def mean_parameters(self, statistics: Array) -> Parameters:
-        return self._joined(part.mean_parameters(own) for part, own in self._with(statistics))
+        return self._joined(part.mean_parameters(own) for part, own in self.by_part(statistics))
 
     def log_marginal(self, statistics: Array) -> Array:
-        return np.asarray(sum(part.log_marginal(own) for part, own in self._with(statistics)))
+        return np.asarray(sum(part.log_marginal(own) for part, own in self.by_part(statistics)))
 
     def continuous_columns(self) -> Array:
-        return np.array([column for _, own in self._continuous() for column in own], int)
-
-    def adapted(self, statistics: Array) -> Self:
-        parts = (
-            part.adapted(own) if isinstance(part, ContinuousEmission) else part
-            for part, own in self._with(statistics)
+        each = (
+            (part, at) for part, at, _ in self._each({}) if isinstance(part, ContinuousEmission)
         )
-        return attrs.evolve(self, parts=tuple(parts))
+        return np.array([at[own] for part, at in each for own in part.continuous_columns()], int)
 
-    def extended(self, values: Array) -> Self:
-        """The first continuous part takes the further columns."""
-        (first, _), *_ = self._continuous()
-        parts, columns = list[Any](self.parts), list(self.columns)
-        columns[first] += tuple(range(sum(map(len, columns)), values.shape[1]))
-        parts[first] = parts[first].extended(values[:, columns[first]])
-        return attrs.evolve(self, parts=tuple(parts), columns=tuple(columns))._measured(values)
-
-    def _continuous(self) -> Iterator[tuple[int, Array]]:
-        for number, (part, at, _) in enumerate(self._each({})):
-            if isinstance(part, ContinuousEmission):
-                yield number, np.array(at)[part.continuous_columns()]
-
-    def _measured(self, values: Array) -> Self:
-        blank = np.full((1, values.shape[1]), np.nan)
-        each = self._each({}, blank)
-        sizes = [part.statistics(blank[:, at], np.ones((1, 1))).shape[1] for part, at, _ in each]
-        return attrs.evolve(self, bounds=np.cumsum([0, *sizes]))
-
-    def _with(self, statistics: Array) -> Iterator[tuple[Any, Array]]:
+    def by_part(self, statistics: Array) -> Iterator[tuple[Any, Array]]:
         return zip(self.parts, np.hsplit(statistics, self.bounds[1:-1]), strict=True)
 
 
-def _censoring(part: Any) -> CensoredEmission:
-    return require(getattr(part, "inner", part), CensoredEmission, "a censored value")
+def families_of(emission: Emission, width: int) -> Iterator[tuple[Emission, tuple[int, ...]]]:
+    """Each family within a bound emission of `width` columns, with the columns that it takes."""
+    if isinstance(emission, GeneralProduct):
+        return zip(emission.parts, emission.columns, strict=True)
+    return iter([(emission, tuple(range(width)))])
+
+
+def _present(values: Array) -> Array:
+    return np.asarray(~np.isnan(values).all(axis=1))
+
+
+def _seen(values: Array, *others: Array) -> list[Array]:
+    """A part's values, and other arrays, without the rows in which it has no entry."""
+    rows = _present(values)
+    return [array[rows] for array in (values, *others)]
+
+
+def _censoring(part: Emission) -> CensoredEmission:
+    return require(part, CensoredEmission, "a censored value")

@@ -1,6 +1,5 @@
 """The family for angles. Its concentration is on a fine grid, so that it can be summed out."""
 
-from collections.abc import Callable
 from typing import ClassVar, Self
 
 import attrs
@@ -8,7 +7,7 @@ import numpy as np
 from scipy.special import i0e, log_softmax, softmax
 
 from hdphmt_core import Array, Parameters, Rng, fitted, positive
-from hdphmt_plugins.emissions.column_family import ColumnFamily, sample_grid
+from hdphmt_plugins.emissions.column_family import Averages, ColumnFamily, sample_grid
 
 # Steps of 6%, from all but uniform to a fifth of a degree, under a log-normal prior.
 CONCENTRATIONS = np.geomspace(0.02, 1e5, 264)
@@ -43,10 +42,8 @@ class VonMises(ColumnFamily):
         mean = parameters["mean"][states] / self.radian
         return self._in_units(rng.vonmises(mean, parameters["concentration"][states]))
 
-    def describe_column(
-        self, at: int, values: Array, averages: Callable[[Array], Array]
-    ) -> tuple[Array, Array]:
-        """Each state's circular mean and standard deviation, for a summary."""
+    def summarise(self, at: int, values: Array, averages: Averages) -> tuple[Array, Array]:
+        """Each state's circular mean and standard deviation."""
         across, up = (averages(part(values / self.radian[at])) for part in (np.cos, np.sin))
         turn, lowest = 2 * np.pi * self.radian[at], self.lowest[at]
         mean = (np.arctan2(up, across) * self.radian[at] - lowest) % turn + lowest

@@ -1,5 +1,6 @@
 """Wishart matrices in stacks (..., D, D), and the packing of symmetric matrices."""
 
+import math
 from functools import cache
 
 import numpy as np
@@ -14,17 +15,39 @@ def upper_triangle(dimension: int) -> tuple[Array, Array]:
     return rows, columns
 
 
+@cache
+def _places(dimension: int) -> Array:
+    """Each entry's place in the packed triangle, (D, D)."""
+    rows, columns = upper_triangle(dimension)
+    places = np.empty((dimension, dimension), np.intp)
+    places[rows, columns] = places[columns, rows] = np.arange(len(rows))
+    return places
+
+
 def pack(matrices: Array) -> Array:
     """The upper triangles, row by row: (..., D (D + 1) / 2)."""
-    return matrices[..., *upper_triangle(matrices.shape[-1])]
+    dimension = matrices.shape[-1]
+    rows, columns = upper_triangle(dimension)
+    flat: Array = matrices.reshape(*matrices.shape[:-2], dimension**2)
+    return np.asarray(flat.take(rows * dimension + columns, axis=-1))
 
 
 def unpack(triangles: Array) -> Array:
-    dimension = int(np.sqrt(2 * triangles.shape[-1]))
-    rows, columns = upper_triangle(dimension)
-    matrices = np.empty((*triangles.shape[:-1], dimension, dimension), triangles.dtype)
-    matrices[..., rows, columns] = matrices[..., columns, rows] = triangles
-    return matrices
+    return triangles.take(_places(math.isqrt(2 * triangles.shape[-1])), axis=-1)
+
+
+def weighted_scatter(rows: Array, weights: Array) -> Array:
+    """The packed sums of the outer products of `rows` (n, D), under `weights` (n, K)."""
+    sums = np.empty((weights.shape[1], rows.shape[1], rows.shape[1]))
+    for state, column in enumerate(weights.T):
+        members = np.flatnonzero(column)
+        scaled = rows[members] * np.sqrt(column[members, None])
+        sums[state] = scaled.T @ scaled
+    return pack(sums)
+
+
+def log_determinant(matrices: Array) -> Array:
+    return np.asarray(2 * np.log(np.linalg.cholesky(matrices).diagonal(0, -2, -1)).sum(axis=-1))
 
 
 def square_root(matrices: Array) -> Array:
@@ -44,16 +67,15 @@ def sample_wishart_root(degrees: Array, dimension: int, rng: Rng) -> Array:
     return trimmed
 
 
-def sample_inverse_wishart(degrees: Array, scatter: Array, rng: Rng) -> Array:
+def sample_inverse_wishart_root(degrees: Array, scatter: Array, rng: Rng) -> Array:
+    """R, where R R' is the draw."""
     root = sample_wishart_root(degrees, scatter.shape[-1], rng)
-    factor = np.linalg.solve(root, np.linalg.cholesky(scatter).mT)
-    covariance: Array = factor.mT @ factor
-    return covariance
+    return np.asarray(np.linalg.solve(root, np.linalg.cholesky(scatter).mT).mT)
 
 
 def log_normaliser(degrees: Array, scatter: Array) -> Array:
     """log of the inverse-Wishart's integral, less the terms that do not depend on its arguments."""
     dimension = scatter.shape[-1]
     gammas = gammaln((degrees[..., None] - np.arange(dimension)) / 2).sum(axis=-1)
-    logs: Array = gammas - degrees / 2 * (np.linalg.slogdet(scatter)[1] - dimension * np.log(2))
+    logs: Array = gammas - degrees / 2 * (log_determinant(scatter) - dimension * np.log(2))
     return logs

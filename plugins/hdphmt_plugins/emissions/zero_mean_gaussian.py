@@ -89,7 +89,8 @@ class ZeroMeanGaussian(WienerEmission, CompiledPredictive):
         return np.column_stack([np.bincount(states, minlength=n_states), wishart.pack(scatter)])
 
     def sample_posterior(self, statistics: Array, rng: Rng) -> Parameters:
-        return {"covariance": wishart.sample_inverse_wishart(*self._posterior(statistics), rng)}
+        root = wishart.sample_inverse_wishart_root(*self._posterior(statistics), rng)
+        return {"covariance": root @ root.mT}
 
     def mean_parameters(self, statistics: Array) -> Parameters:
         degrees, scatter = self._posterior(statistics)

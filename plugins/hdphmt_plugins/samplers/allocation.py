@@ -20,14 +20,15 @@ LAUNCH_NODES, LAUNCH_RUN = 2048, 64
 # steps of Rousseeuw and Van Driessen (1999). They are from this share of the nodes up to a half, so
 # that a small, tight cluster is found too. Some rough deals follow.
 CONCENTRATION_STEPS, LEAST_SHARE, ROUGH_DEALS = 4, 0.03, 2
-# The launch counts for this share of its nodes. With more, a deal could not follow another split.
-LAUNCH_WEIGHT = 0.3
+# The launch counts for one of these multiples of its nodes. With a small one a deal can follow
+# another split than the launch's; with a large one it keeps each rare word in one state.
+LAUNCH_WEIGHTS = (0.3, 0.3, 10.0)
 # The second state starts like a run of nodes of one of these lengths, for short regimes and long.
 SEED_LENGTHS = (1, 1, 30)
 # Added to the prior's counts, so that a deal may try a transition that it has not yet seen.
 SMOOTHING = 0.1
-# Each block is as large as those before it together, or has this size.
-FIRST_BLOCK = 32
+# Each block is so many times as large as those before it together, or has the first's size.
+BLOCK_GROWTH, FIRST_BLOCK = 2, 32
 
 _LINKS: "WeakKeyDictionary[Dataset, Links]" = WeakKeyDictionary()
 
@@ -65,7 +66,7 @@ class Links:
                 np.argsort(
                     np.random.default_rng(0).permutation(tree.max() + 1)[tree], kind="stable"
                 ),
-                data.observed[0].weight * np.concatenate(seen),
+                data.observed[0].weight * np.concatenate(seen, dtype=float),
                 data.n_root_labels,
             )
         return _LINKS[data]
@@ -108,7 +109,9 @@ class Dealer:
         uniforms = forced if uniforms is None else np.where(is_free, uniforms[nodes], forced)
         start, log_probability = 0, 0.0
         while start < len(nodes) and log_probability >= least:
-            block = np.arange(start, min(len(nodes), start + max(FIRST_BLOCK, start)))
+            block = np.arange(
+                start, min(len(nodes), start + max(FIRST_BLOCK, BLOCK_GROWTH * start))
+            )
             chances = self._draw(
                 block, self._log_odds(statistics, block), uniforms[block], states, seen
             )
@@ -128,6 +131,7 @@ class Dealer:
             np.repeat(rng.permutation(n_runs) * LAUNCH_RUN < LAUNCH_NODES, LAUNCH_RUN)[:n_nodes]
         )
         length = SEED_LENGTHS[rng.integers(len(SEED_LENGTHS))]
+        weight = LAUNCH_WEIGHTS[rng.integers(len(LAUNCH_WEIGHTS))]
         seed = np.arange(anchors[1], min(anchors[1] + length, n_nodes))
         statistics = self._sum(np.r_[some, seed], np.repeat([0, 1], [len(some), len(seed)]))
         statistics[1] += statistics[0] / (10 * len(some))  # one value has no width
@@ -142,7 +146,7 @@ class Dealer:
             seen = (seen + self.prior) / 2
             self._draw(some, self._log_odds(statistics, some), rng.random(len(some)), states, seen)
             statistics = self.statistics(some, states)
-        seen = self.prior + (seen - self.prior) * LAUNCH_WEIGHT / 2
+        seen = self.prior + (seen - self.prior) * min(weight, 1) / 2
         first, second = self._log_odds(statistics, anchors)
         if first > second:  # the launch has the anchors the other way round
             swap, n_roots = np.arange(seen.shape[1]), self.links.n_root_labels
@@ -152,7 +156,7 @@ class Dealer:
                 dealt[n_roots:].reshape(-1, len(swap), len(swap))[:, swap].reshape(-1, len(swap))
             )
             statistics, seen = statistics[::-1], self.prior + dealt
-        return LAUNCH_WEIGHT * statistics, seen
+        return weight * statistics, seen
 
     def _sum(self, places: Array, sides: Array) -> Array:
         seen = self.weights[places] > 0

@@ -71,10 +71,7 @@ class CollapsedGibbs(Sampler):
 
     def check(self, emission: Emission, noisy: bool) -> None:
         _conjugate(emission)
-        if noisy:
-            raise ConfigError(
-                "the sampler 'collapsed' cannot learn from noisy data. Use 'blocked'."
-            )
+        super().check(emission, noisy)
 
     def sample_hyperparameters(self, rng: Rng) -> tuple[float, float, float]:
         if self.resample_concentrations:
@@ -85,10 +82,12 @@ class CollapsedGibbs(Sampler):
         if problem.earlier is not None:
             raise ConfigError("the sampler 'collapsed' cannot take earlier counts. Use 'blocked'.")
         if any(
-            item.censored is not None or item.known is not None for item in problem.data.observed
+            item.censored is not None or item.known is not None or item.switch_cost
+            for item in problem.data.observed
         ):
             raise ConfigError(
-                "the sampler 'collapsed' takes no censored values or known states. Use 'blocked'."
+                "the sampler 'collapsed' takes no censored values, known states or switch cost. "
+                "Use 'blocked'."
             )
         start = start or self.first_draw(problem, rng)
         inference, seed = Inference(problem.emission, start), int(rng.integers(2**63))

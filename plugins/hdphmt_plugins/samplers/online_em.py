@@ -10,7 +10,6 @@ from scipy.special import digamma
 
 from hdphmt_core import (
     Array,
-    ConfigError,
     ConjugateEmission,
     Counts,
     Draw,
@@ -52,10 +51,7 @@ class OnlineEM(Sampler):
 
     def check(self, emission: Emission, noisy: bool) -> None:
         require(emission, ConjugateEmission, f"the sampler {self.name!r}")
-        if noisy:
-            raise ConfigError(
-                f"the sampler {self.name!r} learns only from clean values. Choose 'blocked'."
-            )
+        super().check(emission, noisy)
 
     def init(self, problem: Problem, rng: Rng, start: Draw | None) -> _State:
         return _State(attrs.evolve(start or self.first_draw(problem, rng), counts=None), 0)

@@ -26,10 +26,9 @@ from hdphmt_plugins.samplers.allocation import Dealer, Links
 SPLIT_SHARE = 0.3
 # The beta distribution by which a split shares out the state's weight.
 SPLIT_WEIGHTS = np.ones(2)
-# A deal's probability understates how many others would do as well, which holds both moves back. At
-# full heat a split counts its log this much more, and a merge this much less (after Hughes, Fox and
-# Sudderth 2012).
-SPLIT_HEAT, MERGE_HEAT = 0.8, 0.3
+# While the burn-in is annealed, a move is given a start of up to these shares of the entropy of its
+# cut. Exact moves are held back, since the neighbours' states are fitted to the states as they are.
+SPLIT_HEAT, MERGE_HEAT = 0.7, 0.5
 # How strongly a merge prefers a partner whose values are alike.
 PARTNER_SHARPNESS = 4.0
 # Past this loss, in units of the pair's entropy, all partners are equally unlikely.
@@ -55,6 +54,7 @@ class Moves:
         self, data: Dataset, emission: ConjugateEmission, values: Array, heat: float
     ) -> None:
         self.links, self.emission, self.values, self.heat = Links.of(data), emission, values, heat
+        self.switch_cost = data.observed[0].switch_cost
 
     def attempt(self, current: Assignment, rng: Rng) -> Assignment:
         """Propose a split or a merge, and return the assignment after it is accepted or refused."""
@@ -79,7 +79,11 @@ class Moves:
         shape = len(old.root), len(old.child), len(statistics)
         moves = count_transitions(self.links.parent, self.links.label, states, shape)
         split = Assignment(states, Counts(*moves, statistics), undealt.franchise)
-        log_ratio = self._log_odds(split, merged, pair) - (1 + SPLIT_HEAT * self.heat) * log_deal
+        log_ratio = (
+            self._log_odds(split, merged, pair)
+            - log_deal
+            + SPLIT_HEAT * self.heat * float(_entropy(*split.counts.occupancy[pair]))
+        )
         return split if log_ratio > -rng.standard_exponential() else None
 
     def _merge(self, split: Assignment, rng: Rng) -> Assignment | None:
@@ -96,9 +100,9 @@ class Moves:
         merged = Assignment(np.where(split.states == pair[1], kept, split.states), counts, weights)
         # The move is accepted if dealing the nodes as they are now is at least this likely.
         least = self._log_odds(split, merged, pair, partners) - rng.standard_exponential()
+        least -= MERGE_HEAT * self.heat * float(_entropy(*split.counts.occupancy[pair]))
         if not least <= 0:
             return None
-        least *= 1 + MERGE_HEAT * self.heat
         anchors = np.array([rng.choice(np.flatnonzero(split.states == state)) for state in pair])
         return (
             merged
@@ -130,7 +134,11 @@ class Moves:
         shares = (franchise.gamma / len(weights) - proposal) @ np.log(
             weights[pair] / weights[pair].sum()
         )
-        return float(franchise.log_marginal(assignment.counts) + shares + betaln(*proposal))
+        states = (
+            franchise.log_marginal(assignment.counts)
+            - self.switch_cost * assignment.counts.switches
+        )
+        return float(states + shares + betaln(*proposal))
 
     def _partners(self, assignment: Assignment, state: int) -> Array:
         """The probability (K,) that each other state is offered to `state`.
@@ -143,8 +151,7 @@ class Moves:
         own, theirs = statistics[[state]], statistics[others]
         marginals = self.emission.log_marginal(np.concatenate([theirs, theirs + own, own]))
         apart, joined = marginals[:-1].reshape(2, -1)
-        both = sizes[others] + sizes[state]
-        entropy = xlogy(both, both) - sum(xlogy(n, n) for n in (sizes[others], sizes[state]))
+        entropy = _entropy(sizes[others], sizes[state])
         loss = np.clip((apart + marginals[-1] - joined) / entropy, 0, HOPELESS_LOSS)
         probabilities = np.zeros(len(sizes))
         probabilities[others] = softmax(-PARTNER_SHARPNESS * loss)
@@ -155,6 +162,13 @@ class Moves:
         nothing = Counts(0 * counts.root, 0 * counts.child, counts.statistics)
         prior = Counts(*assignment.franchise.posterior(nothing), counts.statistics).rows
         return Dealer(self.emission, self.values, self.links, assignment.states, pair, prior)
+
+
+def _entropy(first: Array, second: Array) -> Array:
+    """Of a cut of some nodes into parts of these sizes, in nats."""
+    return np.asarray(
+        xlogy(first + second, first + second) - xlogy(first, first) - xlogy(second, second)
+    )
 
 
 def _pooled(counts: Counts, pair: Array) -> Counts:

@@ -1,124 +1,242 @@
-"""Runs the chains of a plan, and makes one numbered set of states from their draws."""
+"""From rows to a fitted model: the treatment and the starts, the chains, and numbered states."""
 
-import warnings
 from itertools import combinations
-from typing import Any
 
 import attrs
 import numpy as np
 
 from hdphmt_core import (
     Array,
+    Batch,
+    ConditionalEmission,
+    ConfigError,
     ConjugateEmission,
     ContinuousEmission,
     Dataset,
     Draw,
+    Emission,
     Fit,
     Inference,
+    Observed,
+    Parameters,
     Problem,
     Rng,
     Sampler,
-    Transitions,
-    parallel_map,
-    run_chains,
+    StickySampler,
+    storable,
 )
-from hdphmt_plugins.segment import draws
-from hdphmt_plugins.segment.annotated import packed
-from hdphmt_plugins.segment.decoder import Decoder, alike_states
-from hdphmt_plugins.segment.plan import Plan, Planner
-from hdphmt_plugins.segment.rows import Rows
-from hdphmt_plugins.segment.search import STICKINESSES, log_prior, rough_statistics
+from hdphmt_plugins.emissions.gaussian import Gaussian
+from hdphmt_plugins.emissions.heavy_tailed import HeavyTailed
+from hdphmt_plugins.samplers.online_em import maximise
+from hdphmt_plugins.segment import correlation
+from hdphmt_plugins.segment.correlation import Treatment
+from hdphmt_plugins.segment.rows import dequantised
+from hdphmt_plugins.segment.search import Partition, Search
 
-# With more than this share of `max_states` in use, a new state has hardly any room to be tried.
-BINDING_SHARE = 0.9
-# While a table past `max_rows` is fitted, its sequences are cut this often, to bound the memory.
-PIECE_ROWS = 8192
-
-
-def learn(
-    planner: Planner, plan: Plan, initial_states: int | None, labels: Array
-) -> dict[str, Any]:
-    """The task's fitted fields. The known state k is reported as `labels[k]`."""
-    rows, rng = planner.rows, planner.rng
-    stickiness = plan.start.stickiness if plan.start else getattr(planner.sampler, "stickiness", 0)
-    emission, observed = packed(plan.emission, plan.described, plan.treatment.weight)
-    problem = Problem(Dataset([observed]), emission)
-    fit = _run(planner, plan, problem, stickiness, initial_states)
-    n_kept = planner.n_states or len(labels)
-    draw, agreement = _best_draw(fit, problem, plan, n_kept, stickiness, rng)
-
-    is_sampled = len(planner.sample) < len(rows)
-    rows = rows.cut(PIECE_ROWS) if is_sampled else rows
-    if is_sampled:
-        whole = plan.treatment.described(rows.dequantised(planner.emission, rng))
-        on_all, observed = packed(plan.emission, whole, plan.treatment.weight)
-        draw = draws.polished(draw, on_all, Dataset([observed]), stickiness, rng)
-        del whole, observed
-    decoder = Decoder(plan.treatment, plan.emission, draw, _groups(plan, draw, n_kept, rng))
-    decoder, states = _numbered(decoder, rows, n_kept, labels)
-
-    found = {"treatment": plan.treatment, "agreement": agreement, "decoder": None}
-    if (decoder.is_plain and not is_sampled) or not plan.start:
-        aligned = (_aligned(d, problem, states[planner.sample], decoder) for d in fit.draws)
-        chosen = attrs.evolve(decoder.draw, counts=None)
-        return found | {
-            "emission": plan.emission,
-            "chosen": chosen,
-            "learned": Fit(tuple(aligned), fit.trace),
-            "stickiness": stickiness,
-            "decoder": None if decoder.is_plain else decoder,
-        }
-    rows = attrs.evolve(rows, known=None if rows.known is None else np.r_[labels, -1][rows.known])
-    return found | _redrawn(planner, decoder, rows, states, fit)
+# EM ends after this many rounds, or once a round gains less than this in all, or for each row.
+MAX_EM_ROUNDS, MIN_GAIN, MIN_ROW_GAIN = 150, 1e-3, 1e-6
+# Nor does it pass over more rows than this in all.
+MAX_EM_ROWS = 300_000
+# Two states are one level if their Bhattacharyya distance is under this for a row, and under
+# `MAX_VISIT_DISTANCE` for a whole visit to the briefer: they differ in timing alone.
+MAX_ROW_DISTANCE, MAX_VISIT_DISTANCE = 0.1, 0.5
+SIMULATED_ROWS = 1000
+# A search that keeps this share of its first states may have had too few.
+FULL_SHARE = 0.7
+# Heavy tails are tried if some state has under this share of the rows, and this chance of staying.
+MAX_TAIL_SHARE, MAX_TAIL_STAY = 0.2, 0.8
 
 
-def _run(
-    planner: Planner, plan: Plan, problem: Problem, stickiness: float, initial_states: int | None
-) -> Fit:
-    """Each chain starts from a search of its own."""
-    changes: dict[str, Any] = {"n_chains": 1}
-    if hasattr(planner.sampler, "stickiness"):
-        changes["stickiness"] = stickiness
-    # The moves would change the number of states, and know nothing of labels.
-    is_pinned = planner.n_states or planner.rows.known is not None
-    if is_pinned and hasattr(planner.sampler, "split_merge"):
-        changes["split_merge"] = 0
-    if planner.n_states:
-        changes["max_states"] = planner.n_states
-    sampler, starts = attrs.evolve(planner.sampler, **changes), list[tuple[Draw | None, Rng]]()
-    for number, rng in enumerate(planner.rng.spawn(planner.sampler.n_chains)):
-        if initial_states or not (plan.search and plan.start):
-            starts.append((_random_start(sampler, problem, initial_states, rng), rng))
-        else:
-            start = plan.search.best(planner.n_states, rng) if number else plan.start
-            starts.append((plan.search.draw(start, sampler.max_states * sampler.is_truncated), rng))
-    fits = list(parallel_map(lambda pair: run_chains(sampler, problem, pair[1], pair[0]), starts))
-    trace = {name: np.concatenate([fit.trace[name] for fit in fits]) for name in fits[0].trace}
-    limit, in_use = sampler.max_states, trace["n_states"][:, -1].max()
-    if sampler.is_truncated and not planner.n_states and in_use > BINDING_SHARE * limit:
-        warnings.warn(
-            f"the truncation binds: {in_use:.0f} of max_states = {limit} states are in use, "
-            "so the data may hold more. Raise max_states.",
-            stacklevel=5,
+@storable("decoder")
+@attrs.frozen(eq=False)
+class Decoder:
+    """What gives rows their states: a `draw` for an `emission` of the features that `treatment`
+    makes. Its state k is reported as `groups[k]`."""
+
+    treatment: Treatment
+    emission: Emission
+    draw: Draw
+    groups: Array
+
+    @property
+    def n_states(self) -> int:
+        return int(self.groups.max()) + 1
+
+    def most_likely(self, rows: Observed) -> Array:
+        found = self._data(rows).per_node(Inference(self.emission, self.draw).most_likely)
+        return np.asarray(self.groups[found], np.int64)
+
+    def marginals(self, rows: Observed, states: Array | None = None) -> Array:
+        """(N, K), or only the probability (N,) of each row's own of `states`."""
+        inference, joins = Inference(self.emission, self.draw), np.eye(self.n_states)[self.groups]
+
+        def of(batch: Batch) -> Array:
+            found = inference.marginals(batch).probabilities
+            found = found @ joins if self.n_states < len(joins) else found
+            if states is None:
+                return found
+            return np.asarray(found[np.arange(len(found)), states[batch.schedule.nodes]])
+
+        return self._data(rows).per_node(of).astype(float, copy=False)
+
+    def _data(self, rows: Observed) -> Dataset:
+        return Dataset([for_emission(self.treatment.described(rows), self.emission)])
+
+
+def for_emission(rows: Observed, emission: Emission) -> Observed:
+    """With the missing column of precisions, if the emission has heavy tails and the rows lack
+    it."""
+    if not isinstance(emission, HeavyTailed) or rows.values.shape[1] > len(emission.gaussian.unit):
+        return rows
+    if rows.censored is not None:
+        raise ConfigError(
+            "this model has heavy tails, and takes no censored values. Fit it with them."
         )
-    return Fit(tuple(draw for fit in fits for draw in fit.draws), trace)
+    return attrs.evolve(rows, values=np.column_stack([rows.values, np.full(len(rows), np.nan)]))
 
 
-def _random_start(sampler: Sampler, problem: Problem, used: int | None, rng: Rng) -> Draw | None:
-    """The states past `used` are copies that no transition leads to."""
-    if used is None:
-        return None
-    slots = np.arange(sampler.max_states)
-    few = problem.emission.initial_parameters(problem.data.some_values(rng), used, rng)
-    start = sampler.first_draw(problem, rng, {k: v[slots % used] for k, v in few.items()})
-    scale, even = (slots < used) * len(slots) / used, start.transitions
-    transitions = Transitions(even.root * scale, even.child * scale)
-    return attrs.evolve(start, transitions=transitions, state_weights=transitions.root[0])
+@attrs.frozen(eq=False)
+class Plan:
+    """Chains learn `emission` from the `described` sample of the rows. `n_states` is their number
+    of states, if it is fixed. `search` finds starts, of which `start` is the first; an emission
+    that is not conjugate has neither. With `is_grouped`, states that differ only in their timing
+    are reported as one."""
+
+    treatment: Treatment
+    emission: Emission
+    described: Observed
+    n_states: int | None
+    search: Search | None = None
+    start: Partition | None = None
+    is_grouped: bool = False
 
 
-def _best_draw(
-    fit: Fit, problem: Problem, plan: Plan, n_kept: int, stickiness: float, rng: Rng
-) -> tuple[Draw, float | None]:
+@attrs.frozen(eq=False)
+class Planner:
+    """Settles the treatment, the prior's scale and the starts, for the rows `sample` of `rows`."""
+
+    emission: Emission
+    sampler: Sampler
+    rows: Observed
+    sample: Array
+    n_states: int | None
+    rng: Rng
+
+    def plan(self, kind: str, weight: float | None) -> Plan:
+        """For the setting `correlation`, and the likelihood's power if that is given."""
+        emission, columns = self.emission, np.empty(0, int)
+        is_plain = self.rows.censored is None and not isinstance(emission, ConditionalEmission)
+        if isinstance(emission, ContinuousEmission) and is_plain:
+            columns = emission.continuous_columns()
+        if kind not in ("auto", "independent") and not len(columns):
+            raise ConfigError(f"correlation = {kind!r} needs Gaussian columns, none censored.")
+        is_free = kind == "auto" and isinstance(self.sampler, StickySampler)
+        if not len(columns) or (kind in ("auto", "independent") and not is_free):
+            return self._searched(Treatment(weight=weight or 1), self.n_states)
+        # Too few states would leave their own differences in the residuals.
+        plain = self._searched(Treatment(), None)
+        assert plain.search and plain.start
+        rho, matters, levels = correlation.residual_correlation(
+            plain.described, columns, plain.search.visited
+        )
+        # With too few states for its levels, a table leaves their differences in the residuals.
+        is_crowded = (
+            plain.start.n_states > FULL_SHARE * self.sampler.max_states
+            and correlation.are_plain(plain.described, columns, plain.start.states).mean() > 0.5
+        )
+        if kind == "auto" and (is_crowded or not matters):
+            treatment = Treatment(rho=rho, weight=weight or 1)
+            if weight or self.n_states:
+                return self._searched(treatment, self.n_states)
+            return self._with_best_tails(attrs.evolve(plain, treatment=treatment, is_grouped=True))
+        *trials, last = (
+            attrs.evolve(treatment, weight=weight or treatment.weight)
+            for treatment in correlation.treatments(self.rows, columns, rho, kind)
+        )
+        for treatment in trials:  # a wave that never changes has its phases as its only states
+            plan = self._searched(treatment, None)
+            if plan.start and plan.start.n_states > 1:
+                return self._searched(treatment, self.n_states) if self.n_states else plan
+        are_far = correlation.are_far_apart(plain.described, columns, levels)
+        if last.kind == "drift" and are_far.all() and len(are_far) < self.sampler.max_states:
+            # Their number is plain. Tempering enough to find it would lose brief visits to them.
+            last = attrs.evolve(last, weight=weight or correlation.MAX_DRIFT_WEIGHT)
+            return self._searched(
+                last, self.n_states or int(levels.max()) + 1, None if self.n_states else levels
+            )
+        return self._searched(last, self.n_states)
+
+    def _searched(
+        self, treatment: Treatment, n_states: int | None, seed: Array | None = None
+    ) -> Plan:
+        if not isinstance(self.sampler, StickySampler):
+            treatment = attrs.evolve(treatment, switch_cost=0.0)
+        emission, is_plain = self.emission, treatment.kind == "independent"
+        rows = dequantised(
+            self.rows.take(self.sample) if is_plain else self.rows, emission, self.rng
+        )
+        rows = treatment.described(rows)
+        if not is_plain:
+            rows = rows.take(self.sample)
+            emission = correlation.widened(emission, rows.values)
+        if not isinstance(emission, ConjugateEmission):
+            return Plan(treatment, emission, rows, n_states)
+        search = self._search(emission, rows, seed)
+        start = search.best(n_states)
+        return Plan(treatment, start.emission, rows, n_states, search, start)
+
+    def _search(self, emission: ConjugateEmission, rows: Observed, seed: Array | None) -> Search:
+        sampler, choices = self.sampler, np.zeros(1)
+        if isinstance(sampler, StickySampler):
+            choices = (
+                sampler.STICKINESSES
+                if sampler.resample_stickiness
+                else np.array([sampler.stickiness])
+            )
+        return Search(emission, rows, sampler, choices, self.rng, seed)
+
+    def _with_best_tails(self, plan: Plan) -> Plan:
+        """Student's t in place of a Gaussian, if it has more evidence with fewer states."""
+        assert plan.search and plan.start
+        counts = plan.start.counts
+        stays, departures = np.einsum("lkk->k", counts.child), counts.child.sum(axis=(0, 2))
+        are_tails = (counts.occupancy < MAX_TAIL_SHARE * len(plan.described)) & (
+            stays <= MAX_TAIL_STAY * departures
+        )
+        if not are_tails.any() or type(self.emission) is not Gaussian:
+            return plan
+        emission = HeavyTailed(gaussian=self.emission)
+        search = self._search(emission, for_emission(plan.described, emission), plan.start.states)
+        start = search.best(None)
+        if start.n_states < plan.start.n_states and search.evidence(start) > plan.search.evidence(
+            plan.start
+        ):
+            return Plan(plan.treatment, start.emission, search.rows, None, search, start, True)
+        return plan
+
+
+def starts(plan: Plan, sampler: Sampler, initial_states: int | None, rng: Rng) -> list[Draw | None]:
+    """Each chain's: random states if their number is given, or else a search of its own."""
+    problem, found = Problem(Dataset([plan.described]), plan.emission), list[Draw | None]()
+    for number in range(sampler.n_chains):
+        if initial_states:
+            draw = attrs.evolve(sampler, max_states=initial_states).first_draw(problem, rng)
+        elif plan.search and plan.start:
+            draw = (plan.search.best(plan.n_states) if number else plan.start).draw
+        else:
+            return [None] * sampler.n_chains
+        slots = np.arange(max(len(draw.state_weights), sampler.max_states * sampler.is_truncated))
+        found.append(draw.take(np.where(slots < len(draw.state_weights), slots, -1)))
+    return found
+
+
+def occupied(draw: Draw, n_kept: int = 0) -> Array:
+    """The states that hold a node, and the first `n_kept`."""
+    sizes = draw.state_weights if draw.counts is None else draw.counts.occupancy
+    return np.union1d(np.flatnonzero(sizes), np.arange(n_kept))
+
+
+def best_estimate(fit: Fit, plan: Plan, n_kept: int, rng: Rng) -> tuple[Decoder, float | None]:
     """The best chain's estimate, and the least adjusted Rand index between two chains' states.
 
     A chain's estimate starts from the likeliest of its draws with the fewest states: those of a
@@ -126,30 +244,72 @@ def _best_draw(
     """
     from sklearn.metrics import adjusted_rand_score
 
-    emission, data, n_chains = problem.emission, problem.data, len(fit.trace["n_states"])
-    scores = np.array([data.total(Inference(emission, d).log_likelihood) for d in fit.draws])
-    by_chain, estimates, paths = np.arange(len(scores)).reshape(n_chains, -1), [], []
+    emission, data, n_chains = plan.emission, Dataset([plan.described]), len(fit.trace["n_states"])
+    draws = [attrs.evolve(draw, counts=None).take(occupied(draw, n_kept)) for draw in fit.draws]
+    scores = np.array([data.total(Inference(emission, draw).log_likelihood) for draw in draws])
+    by_chain, decoders, paths = np.arange(len(scores)).reshape(n_chains, -1), [], []
     for chain in by_chain:
-        used = [max(n_kept, np.count_nonzero(draws.sizes(fit.draws[at]))) for at in chain]
-        draw = fit.draws[chain[np.lexsort(np.array([-scores[chain], used]))[0]]]
+        draw = draws[min(chain, key=lambda at: (len(draws[at].state_weights), -scores[at]))]
         path = data.per_node(Inference(emission, draw).most_likely)
-        draw = draws.renumbered(draw, np.union1d(path, np.arange(n_kept)))
-        estimates.append(draws.polished(draw, emission, data, stickiness, rng))
-        groups = _groups(plan, estimates[-1], n_kept, rng)
-        paths.append(groups[data.per_node(Inference(emission, estimates[-1]).most_likely)])
+        draw = polished(draw.take(np.union1d(path, np.arange(n_kept))), emission, data, rng)
+        groups = (
+            _alike_states(emission, draw, rng)
+            if plan.is_grouped and not n_kept
+            else np.arange(len(draw.state_weights))
+        )
+        decoders.append(Decoder(plan.treatment, emission, draw, groups))
+        paths.append(groups[data.per_node(Inference(emission, draw).most_likely)])
     agreement = min((adjusted_rand_score(*pair) for pair in combinations(paths, 2)), default=None)
-    return estimates[scores[by_chain].mean(axis=1).argmax()], agreement
+    return decoders[scores[by_chain].mean(axis=1).argmax()], agreement
 
 
-def _groups(plan: Plan, draw: Draw, n_kept: int, rng: Rng) -> Array:
-    if plan.is_grouped and not n_kept:
-        return alike_states(plan.emission, draw, rng)
-    return np.arange(len(draw.state_weights))
+def polished(draw: Draw, emission: Emission, data: Dataset, rng: Rng) -> Draw:
+    """EM from `draw`, with posterior means in its M-step: an estimate free of a draw's noise.
+
+    With gaps the E-step is a draw, so the rounds are averaged.
+    """
+    if not isinstance(emission, ConjugateEmission):
+        return draw
+    last, has_gaps = -np.inf, data.observed[0].has_gaps
+    for done in range(int(np.clip(MAX_EM_ROWS // data.n_nodes, 3, MAX_EM_ROUNDS))):
+        inference, seed = Inference(emission, draw), int(rng.integers(2**63))
+        tally = data.total(lambda batch: inference.expect(batch, seed))  # noqa: B023
+        counts = tally.counts
+        if has_gaps and done and draw.counts:
+            counts = counts * (2 / (done + 2)) + draw.counts * (done / (done + 2))
+        draw = maximise(emission, draw, counts)
+        if not has_gaps and abs(tally.log_likelihood - last) < max(
+            MIN_GAIN, MIN_ROW_GAIN * data.n_nodes
+        ):
+            break
+        last = tally.log_likelihood
+    return draw
 
 
-def _numbered(decoder: Decoder, rows: Rows, n_kept: int, labels: Array) -> tuple[Decoder, Array]:
+def _alike_states(emission: Emission, draw: Draw, rng: Rng) -> Array:
+    """A group (K,) for each state, shared by those that a visit could not tell apart."""
+    from scipy.sparse.csgraph import connected_components
+
+    n_states, child = draw.transitions.n_states, draw.transitions.child
+    if not len(child):
+        return np.arange(n_states)
+    overlap = np.empty((n_states, n_states))
+    for state in range(n_states):
+        values = emission.simulate(draw.parameters, np.full(SIMULATED_ROWS, state), rng)
+        table = emission.log_likelihood(draw.parameters, values)
+        # sqrt(p q) over the even mixture of p and q, which is at most 1 and so averages well.
+        overlap[state] = (1 / np.cosh((table - table[:, [state]]).clip(-99, 99) / 2)).mean(axis=0)
+    distance = -np.log((overlap + overlap.T) / 2)
+    leaving = 1 - np.diag(child.mean(axis=0))
+    limit = np.minimum(MAX_ROW_DISTANCE, MAX_VISIT_DISTANCE * np.maximum.outer(leaving, leaving))
+    return np.asarray(connected_components(distance < limit)[1])
+
+
+def numbered(decoder: Decoder, rows: Observed, n_kept: int, labels: Array) -> tuple[Decoder, Array]:
     """Without the states that no row has, but for the first `n_kept`, and with the rows' states.
-    Known states get their `labels`, and the others the free numbers, largest first."""
+
+    Known states get their `labels`, and the others the free numbers, largest first.
+    """
     while True:  # dropping a state changes the others' transitions a little
         states = decoder.most_likely(rows)
         sizes = np.bincount(states, minlength=decoder.n_states)
@@ -158,7 +318,7 @@ def _numbered(decoder: Decoder, rows: Rows, n_kept: int, labels: Array) -> tuple
             break
         kept = np.flatnonzero(is_kept[decoder.groups])
         groups = (np.cumsum(is_kept) - 1)[decoder.groups[kept]]
-        decoder = attrs.evolve(decoder, draw=draws.renumbered(decoder.draw, kept), groups=groups)
+        decoder = attrs.evolve(decoder, draw=decoder.draw.take(kept), groups=groups)
     n_states, n_labels = max(len(sizes), labels.max(initial=0) + 1), len(labels)
     numbers = np.r_[labels, np.zeros(len(sizes) - n_labels, int)]
     free = np.setdiff1d(np.arange(n_states), labels)
@@ -166,49 +326,45 @@ def _numbered(decoder: Decoder, rows: Rows, n_kept: int, labels: Array) -> tuple
     unused = free[len(sizes) - n_labels :]
     groups = np.r_[numbers[decoder.groups], unused]
     order = np.r_[np.arange(len(decoder.groups)), -np.ones_like(unused)][np.argsort(groups)]
-    draw = draws.renumbered(decoder.draw, order)
-    return attrs.evolve(decoder, draw=draw, groups=np.sort(groups)), numbers[states]
+    return attrs.evolve(decoder, draw=decoder.draw.take(order), groups=np.sort(groups)), numbers[
+        states
+    ]
 
 
-def _aligned(draw: Draw, problem: Problem, states: Array, decoder: Decoder) -> Draw:
-    order = draws.matched(draw, problem.emission, problem.data, states, decoder.n_states)
-    return draws.renumbered(draw, order)
+def aligned(
+    draw: Draw, problem: Problem, states: Array, n_states: int, n_kept: int
+) -> tuple[Draw, Array]:
+    """The draw with first the best match for each of the rows' `states`, and then the others by
+    size.
+
+    Also the one of those `states` that each of its own stands for (K,), or -1 if it has no row.
+    """
+    from scipy.optimize import linear_sum_assignment
+
+    used, own = occupied(draw, n_kept), np.eye(n_states)
+    inference, overlap = (
+        Inference(problem.emission, draw, None, used),
+        np.zeros((len(draw.state_weights), n_states)),
+    )
+    overlap[used] = problem.data.total(
+        lambda b: inference.marginals(b).probabilities.T @ own[states[b.schedule.nodes]]
+    )
+    order, (found, wanted) = np.full(n_states, -1), linear_sum_assignment(overlap, maximize=True)
+    order[wanted] = found
+    by_size = np.argsort(-overlap.sum(axis=1), kind="stable")
+    order = np.r_[order, by_size[~np.isin(by_size, found)]]
+    groups = np.where(overlap.any(axis=1), overlap.argmax(axis=1), -1)[order]
+    groups[:n_states] = np.arange(n_states)
+    return draw.take(order), groups
 
 
-def _redrawn(
-    planner: Planner, decoder: Decoder, rows: Rows, states: Array, fit: Fit
-) -> dict[str, Any]:
-    """An estimate and draws for the rows themselves, where the chains saw other features, finer
-    states or only a sample. A plain decoder's are Gibbs steps; others' follow its states."""
-    rng, n_states, like = planner.rng, decoder.n_states, decoder.draw
-    plain: Any = planner.emission if decoder.treatment.kind != "independent" else decoder.emission
-    exact = rows.dequantised(plain, rng)
-    sample = None if decoder.is_plain else decoder.state_sampler(rows)
-    if sample:
-        like = draws.renumbered(like, np.unique(decoder.groups, return_index=True)[1])
-        rough = rough_statistics(
-            plain, exact.take(planner.sample), states[planner.sample], n_states, rng
-        )
-        plain = plain.adapted(rough) if isinstance(plain, ContinuousEmission) else plain
-        like = attrs.evolve(like, parameters=plain.mean_parameters(rough))
-    emission, observed = packed(plain, exact, decoder.treatment.weight)
-    assert isinstance(emission, ConjugateEmission)
-    data = Dataset([observed])
-    counts = draws.drawn_counts(like, emission, data, rng, states if sample else None)
-    options = STICKINESSES if planner.stickiness is None else (planner.stickiness,)
-    stickiness = max(options, key=lambda each: log_prior(counts, planner.sampler.alpha, each))
-    chosen = like
-    if sample:  # tempering widens the draws, but must not pull the estimate towards the prior
-        whole = attrs.evolve(counts, statistics=counts.statistics / decoder.treatment.weight)
-        chosen = draws.estimated(like, emission, whole, stickiness)
-    kept = [chosen]
-    for _ in fit.draws:
-        counts = draws.drawn_counts(kept[-1], emission, data, rng, sample(rng) if sample else None)
-        kept.append(draws.estimated(like, emission, counts, stickiness, rng))
-    return {
-        "emission": plain,
-        "chosen": attrs.evolve(chosen, counts=None),
-        "learned": Fit(tuple(kept[1:]), fit.trace),
-        "stickiness": stickiness,
-        "decoder": decoder if sample else None,
-    }
+def of_own_columns(draw: Draw, like: Parameters | None) -> Draw:
+    """Without its statistics, and with its parameters cut to the shapes of `like`, if there are
+    features."""
+    parameters, counts = draw.parameters, draw.counts
+    if like:
+        parameters = {
+            name: parameters[name][:, *map(slice, one.shape[1:])] for name, one in like.items()
+        }
+    counts = counts and attrs.evolve(counts, statistics=np.empty((len(counts.statistics), 0)))
+    return attrs.evolve(draw, parameters=parameters, counts=counts)

@@ -5,106 +5,126 @@ time. This search is a heuristic, and decides nothing but the start and the prio
 """
 
 from collections.abc import Iterator
-from typing import Any
+from functools import cached_property
 
 import attrs
 import numpy as np
-from scipy.special import gammaln
 
 from hdphmt_core import (
     Array,
     ConjugateEmission,
-    ContinuousEmission,
     Counts,
     Dataset,
     Draw,
-    IncompleteEmission,
+    Franchise,
     Inference,
+    Observed,
     Rng,
     Sampler,
-    Transitions,
     count_transitions,
-    require,
 )
-from hdphmt_plugins.emissions.blank_rows import tolerating_gaps
-from hdphmt_plugins.segment.annotated import packed
-from hdphmt_plugins.segment.rows import Rows
-from hdphmt_plugins.segment.seeding import seedings
+from hdphmt_plugins.emissions.gaussian import Gaussian
+from hdphmt_plugins.emissions.heavy_tailed import HeavyTailed
+from hdphmt_plugins.emissions.product import Product
+from hdphmt_plugins.segment.rows import seedings
 
 # A search starts from as many states as the sampler may have, within these bounds.
 MIN_SEEDS = 12
 MAX_SEEDS = 128
+# Nor are there so many that a state would have fewer rows than this for each column.
+MIN_ROWS_PER_COLUMN = 0.5
 # The merges that lose least of the values' likelihood are also judged on their transitions.
 CANDIDATE_MERGES = 6
 # Between two decodings this share of the states is merged away, or else one.
 MERGED_SHARE = 0.2
 # The most rounds of Viterbi training for the best partition of a descent.
 MAX_ROUNDS = 10
-# Unless the stickiness is given, it is the likeliest of these (empirical Bayes).
-STICKINESSES = (0.0, 10.0, 100.0)
 
 
 @attrs.frozen(eq=False)
 class Partition:
-    """Each row's state (N,), and what follows: the `counts`, the emission with its prior adapted,
-    the best stickiness, and log p(values, states) with the parameters integrated out."""
+    """Each row's state (N,), and what follows: the `counts`, the emission with its prior scaled to
+    them, the prior of the transitions, and log p(values, states) with the parameters integrated
+    out."""
 
     states: Array
     counts: Counts
     emission: ConjugateEmission
-    stickiness: float
+    franchise: Franchise
     score: float
 
     @property
     def n_states(self) -> int:
         return len(self.counts.statistics)
 
+    @cached_property
+    def draw(self) -> Draw:
+        """The posterior mean."""
+        parameters = self.emission.mean_parameters(self.counts.statistics)
+        return self.franchise.draw(self.franchise.mean_transitions(self.counts), parameters, None)
+
 
 class Search:
-    """Partitions of `rows`, whose likelihood has the power `weight`, under the sampler's prior with
-    the best of `stickinesses`. `visited` holds the last search's states, with their evidence."""
+    """Partitions of `rows` under the sampler's prior, with the best of the `stickinesses`.
+
+    It starts from the states `seed` (N,), or else from several of its own.
+    `visited` holds the last search's states, with their evidence.
+    """
 
     def __init__(
         self,
         emission: ConjugateEmission,
-        rows: Rows,
-        weight: float,
+        rows: Observed,
         sampler: Sampler,
-        stickinesses: tuple[float, ...],
+        stickinesses: Array,
+        rng: Rng,
+        seed: Array | None = None,
     ) -> None:
-        self.emission, self.rows = emission, rows
+        self.emission, self.rows, self.data, self.rng = emission, rows, Dataset([rows]), rng
+        self.sampler, self.stickinesses, self.seed = sampler, stickinesses, seed
         # The states that `known` names come first, and are never dropped or merged together.
         self.n_labels = 0 if rows.known is None else int(rows.known.max()) + 1
         self.visited: list[tuple[Array, float]] = []
-        self.sampler, self.stickinesses, self.weight = sampler, stickinesses, weight
-        stand_in, observed = packed(emission, rows, weight)
-        self._stand_in = require(stand_in, ConjugateEmission, "the search for a start")
-        self.data, self._values = Dataset([observed]), observed.values
-        self._has_gaps = bool(np.isnan(self._values).any())
+        self._values = rows.seen_by(emission)
 
-    def best(self, n_states: int | None, rng: Rng) -> Partition:
-        """The best of several descents: with `n_states`, or with any number."""
-        self.rng, self.visited, found = rng, [], []
+    def best(self, n_states: int | None) -> Partition:
+        """The best of the descents from the first states: with `n_states`, or with any number."""
+        self.visited, found = [], []
         fewest, limit = max(n_states or 1, self.n_labels), self.sampler.max_states
-        n_seeds = max(MIN_SEEDS, min(limit, MAX_SEEDS), 2 * fewest)
-        for states in seedings(self.rows, n_seeds, rng):
-            path = self.descent(self.partition(self._labelled(states)), fewest)
+        n_seeds = min(
+            limit,
+            MAX_SEEDS,
+            int(len(self.rows) / (MIN_ROWS_PER_COLUMN * self.rows.values.shape[1])),
+        )
+        n_seeds = max(MIN_SEEDS, n_seeds, 2 * fewest)
+        for states in seedings(self.rows, n_seeds, self.rng) if self.seed is None else [self.seed]:
+            path = self._descent(self._partition(self._labelled(states)), fewest)
             scored = [(self.evidence(p), p) for p in path if p.n_states <= max(limit, fewest)]
             self.visited += [(p.states.astype(np.int16), evidence) for evidence, p in scored]
             best = scored[-1] if n_states else max(scored, key=lambda pair: pair[0])
-            found.append(self.refined(best[1], fewest))
+            found.append(self._refined(best[1], fewest, MAX_ROUNDS))
         return max(found, key=lambda one: (min(one.n_states, fewest), self.evidence(one)))
 
     def evidence(self, partition: Partition) -> float:
         """Nearly log p(values): the score, less log p(states | values) at the posterior mean.
-        The score alone would count against states that overlap (Chib 1995)."""
-        draw, counts = self.draw(partition), partition.counts
-        table = np.asarray(self._stand_in.evidence(draw.parameters)(self._values))
-        joint = table[np.arange(len(table)), partition.states].sum()
+
+        The score alone would count against states that overlap (Chib 1995).
+        """
+        draw, counts = partition.draw, partition.counts
+        inference = Inference(self.emission, draw)
+        joint = self._fit(inference, partition.states) - self.rows.switch_cost * counts.switches
         joint += (counts.root * np.log(draw.transitions.root)).sum()
         joint += (counts.child * np.log(draw.transitions.child)).sum()
-        marginal = self.data.total(Inference(self._stand_in, draw).log_likelihood)
-        return float(partition.score + marginal - joint)
+        return float(
+            partition.score + sum(map(inference.log_likelihood, self.data.batches)) - joint
+        )
+
+    def _fit(self, inference: Inference, states: Array) -> float:
+        """log p(what is known of the rows | their states)."""
+        tables = (
+            (np.asarray(inference.evidence(b)), states[b.schedule.nodes]) for b in self.data.batches
+        )
+        return float(sum(table[np.arange(len(own)), own].sum() for table, own in tables))
 
     def _labelled(self, states: Array) -> Array:
         """A cluster takes the commonest label among its rows, and a labelled row its own."""
@@ -116,133 +136,128 @@ class Search:
         own = np.where(votes.any(1), votes.argmax(1), np.arange(len(votes)) + self.n_labels)
         return np.where(known >= 0, known, own[states])
 
-    def descent(self, current: Partition, fewest: int) -> Iterator[Partition]:
+    def _descent(self, current: Partition, fewest: int) -> Iterator[Partition]:
         """Ever coarser partitions, down to `fewest` states."""
         while True:
-            current = self.refined(current, fewest, 2)
+            current = self._refined(current, fewest, 2)
             yield current
             if current.n_states <= fewest:
                 return
             n_merges = min(int(MERGED_SHARE * current.n_states), current.n_states - fewest)
             current = self._merged(current, max(1, n_merges))
 
-    def refined(self, current: Partition, fewest: int, rounds: int = MAX_ROUNDS) -> Partition:
+    def _refined(self, current: Partition, fewest: int, rounds: int) -> Partition:
         """Viterbi training, for as long as it leaves `fewest` states."""
         for _ in range(rounds):
-            draw = self.draw(current)
-            states = self.data.per_node(Inference(self._stand_in, draw).most_likely)
+            states = self.data.per_node(Inference(self.emission, current.draw).most_likely)
             if np.count_nonzero(np.bincount(states)) < min(fewest, current.n_states):
                 break
-            if (states == current.states).all() and not self._has_gaps:
+            if (states == current.states).all() and not self.rows.has_gaps:
                 break
-            current = self.partition(states, draw)
+            current = self._partition(states, current.draw)
         return current
 
-    def partition(self, states: Array, draw: Draw | None = None) -> Partition:
+    def _partition(self, states: Array, draw: Draw | None = None) -> Partition:
         """Renumbered without the empty states. Gaps are filled in from `draw`, whose states these
         are, or else from a rough fit to the states."""
-        values, excess = self._values, 0.0
-        if self._has_gaps and isinstance(self._stand_in, IncompleteEmission):
-            parameters = (
-                draw.parameters
-                if draw
-                else self.emission.mean_parameters(
-                    rough_statistics(self.emission, self.rows, states, states.max() + 1, self.rng)
-                )
+        values, rows, excess = self._values, self.rows, 0.0
+        if rows.has_gaps:
+            draw = (
+                draw
+                or self._judged(states, self._counts(self._roughly_filled(states), states)).draw
             )
-            values = self._stand_in.impute(parameters, values, states, self.rng)
+            inference, seed = Inference(self.emission, draw), int(self.rng.integers(2**63))
+            values = self.data.per_node(
+                lambda b: inference.complete(b, states[b.schedule.nodes], seed)
+            )
             # Entries that were drawn from a state are no evidence for it.
-            evidence, own = self._stand_in.evidence(parameters), (np.arange(len(states)), states)
-            filled, given = (np.asarray(evidence(v))[own] for v in (values, self._values))
-            excess = float((filled - given).sum())
-        used, forest = np.bincount(states) > 0, self.rows.forest
-        states = (np.cumsum(used) - 1)[states]
-        shape = self.data.n_root_labels, self.data.n_child_labels, int(used.sum())
-        statistics = self._stand_in.hard_statistics(values, states, shape[2])
-        counts = Counts(*count_transitions(forest.parent, forest.label, states, shape), statistics)
-        return self._judged(states, counts, excess)
+            table = self.emission.log_likelihood(draw.parameters, rows.present(values))
+            filled = table[np.arange(len(table)), rows.present(states)].sum()
+            excess = rows.weight * filled - self._fit(inference, states)
+        states = (np.cumsum(np.bincount(states) > 0) - 1)[states]
+        return self._judged(states, self._counts(values, states), excess)
 
-    def draw(self, partition: Partition, n_slots: int = 0) -> Draw:
-        """The posterior mean, with states that nothing leads to added up to `n_slots`."""
-        counts, n_states = partition.counts, partition.n_states
-        prior = self.sampler.alpha / n_states
-        root = counts.root + prior
-        child = counts.child + prior + partition.stickiness * np.eye(n_states)
-        spare = 0, max(0, n_slots - n_states)
-        root, child = (rows / rows.sum(axis=-1, keepdims=True) for rows in (root, child))
-        child = np.pad(np.pad(child, ((0, 0), (0, 0), spare)), ((0, 0), spare, (0, 0)), "edge")
-        statistics = np.pad(counts.statistics, (spare, (0, 0)), "edge")
-        return Draw(
-            transitions=Transitions(np.pad(root, ((0, 0), spare)), child),
-            parameters=partition.emission.mean_parameters(statistics),
-            state_weights=np.pad(np.full(n_states, 1 / n_states), spare, constant_values=1e-3),
-            alpha=self.sampler.alpha,
-            gamma=self.sampler.gamma,
+    def _roughly_filled(self, states: Array) -> Array:
+        """With a bound taken as the value, and a gap copied from another row of its state."""
+        values, shuffled = self._values.copy(), self.rng.permutation(len(states))
+        order = shuffled[np.argsort(states[shuffled], kind="stable")]
+        for column in values.T:
+            gaps, donors = np.isnan(column), order[~np.isnan(column[order])]
+            first, last = (np.searchsorted(states[donors], states[gaps] + n) for n in (0, 1))
+            at = self.rng.integers(first, np.maximum(last, first + 1)).clip(max=len(donors) - 1)
+            column[gaps] = column[donors[at]] if len(donors) else 1  # only precisions have none
+        return values
+
+    def _counts(self, values: Array, states: Array) -> Counts:
+        rows, shape = (
+            self.rows,
+            (self.data.n_root_labels, self.data.n_child_labels, int(states.max()) + 1),
         )
+        sums = self.emission.hard_statistics(rows.present(values), rows.present(states), shape[2])
+        moves = count_transitions(rows.forest.parent, rows.forest.label, states, shape)
+        return Counts(*moves, rows.weight * sums)
 
     def _judged(self, states: Array, counts: Counts, excess: float = 0.0) -> Partition:
-        emission = self.emission
-        if isinstance(emission, ContinuousEmission):
-            emission = emission.adapted(counts.statistics)
-        scores = [log_prior(counts, self.sampler.alpha, each) for each in self.stickinesses]
-        score = max(scores) + emission.log_marginal(counts.statistics).sum() - excess
-        return Partition(states, counts, emission, self.stickinesses[np.argmax(scores)], score)
+        emission, n_states = _scaled_to(self.emission, counts.statistics), len(counts.statistics)
+        even = Franchise(np.full(n_states, 1 / n_states), self.sampler.alpha, self.sampler.gamma)
+        best = even.stickiness_log_likelihoods(counts, self.stickinesses).argmax()
+        franchise = attrs.evolve(even, stickiness=float(self.stickinesses[best]))
+        score = self._log_prior(counts, franchise) + emission.log_marginal(counts.statistics).sum()
+        return Partition(states, counts, emission, franchise, float(score - excess))
+
+    def _log_prior(self, counts: Counts, like: Franchise) -> float:
+        """log p(states), if the global weights are even."""
+        even = attrs.evolve(
+            like, state_weights=np.full(len(counts.statistics), 1 / len(counts.statistics))
+        )
+        return even.log_marginal(counts) - self.rows.switch_cost * counts.switches
 
     def _merged(self, current: Partition, n_merges: int) -> Partition:
         states, counts, marginal = current.states, current.counts, current.emission.log_marginal
-
-        def losses(statistics: Array, state: int, others: slice) -> Array:
-            joined = marginal(statistics[others] + statistics[state])
-            return np.asarray(own[others] + own[state] - joined)
-
-        own = marginal(counts.statistics)
+        own, (later, earlier) = marginal(counts.statistics), np.tril_indices(current.n_states, -1)
         loss = np.full((len(own), len(own)), np.inf)
-        for state in range(1, len(own)):
-            loss[state, :state] = losses(counts.statistics, state, slice(state))
-        for _ in range(n_merges):
+        for part in np.array_split(
+            np.arange(len(later)), 1 + len(later) * counts.statistics.shape[1] // 2**18
+        ):
+            one, other = later[part], earlier[part]
+            loss[one, other] = (
+                own[one] + own[other] - marginal(counts.statistics[one] + counts.statistics[other])
+            )
+        for done in range(1, n_merges + 1):
             loss[: self.n_labels] = np.inf
             best = np.argsort(loss, axis=None)[: min(CANDIDATE_MERGES, np.isfinite(loss).sum())]
-            options = []
-            for gone, kept in zip(*np.unravel_index(best, loss.shape), strict=True):
-                into = np.insert(np.arange(len(own) - 1), gone, kept)
-                pooled = _pooled(counts, into)
-                score = log_prior(pooled, self.sampler.alpha, current.stickiness) - loss[gone, kept]
-                options.append((score, gone, kept, into, pooled))
-            _, gone, kept, into, counts = max(options, key=lambda option: option[0])
-            states, own = into[states], marginal(counts.statistics)
-            loss = np.delete(np.delete(loss, gone, 0), gone, 1)
-            fresh = losses(counts.statistics, kept, slice(None))
-            loss[kept, :kept], loss[kept + 1 :, kept] = fresh[:kept], fresh[kept + 1 :]
+            pairs = list(zip(*np.unravel_index(best, loss.shape), strict=True))
+            maps = [np.insert(np.arange(len(own) - 1), gone, kept) for gone, kept in pairs]
+            moves = attrs.evolve(counts, statistics=counts.statistics[:, :0])
+            priors = [self._log_prior(pooled(moves, into), current.franchise) for into in maps]
+            chosen = int(np.argmax(priors - loss.flat[best]))
+            (gone, kept), states, counts = (
+                pairs[chosen],
+                maps[chosen][states],
+                pooled(counts, maps[chosen]),
+            )
+            if done < n_merges:
+                own[kept] += own[gone] - loss[gone, kept]
+                own, loss = np.delete(own, gone), np.delete(np.delete(loss, gone, 0), gone, 1)
+                fresh = own + own[kept] - marginal(counts.statistics + counts.statistics[kept])
+                loss[kept, :kept], loss[kept + 1 :, kept] = fresh[:kept], fresh[kept + 1 :]
         return self._judged(states, counts)
 
 
-def rough_statistics(
-    emission: ConjugateEmission, rows: Rows, states: Array, n_states: int, rng: Rng
-) -> Array:
-    """Each state's, with a bound taken as the value, and a gap copied from another of its rows."""
-    values, shuffled = rows.values.copy(), rng.permutation(len(states))
-    order = shuffled[np.argsort(states[shuffled], kind="stable")]
-    for column in values.T:
-        gaps, donors = np.isnan(column), order[~np.isnan(column[order])]
-        if len(donors):
-            first, last = (np.searchsorted(states[donors], states[gaps] + n) for n in (0, 1))
-            at = rng.integers(first, np.maximum(last, first + 1))
-            column[gaps] = column[donors[at.clip(max=len(donors) - 1)]]
-    tolerant: Any = tolerating_gaps(emission, values)
-    return np.asarray(tolerant.hard_statistics(values, states, n_states))
-
-
-def log_prior(counts: Counts, alpha: float, stickiness: float) -> float:
-    """log p(states), if the global weights are even."""
-    customers, n_states = counts.rows, counts.root.shape[1]
-    prior = np.full(customers.shape, alpha / n_states)
-    prior[len(counts.root) :] += stickiness * np.tile(np.eye(n_states), (len(counts.child), 1))
-    used, masses = customers > 0, prior.sum(axis=1)
-    cells = gammaln(prior[used] + customers[used]) - gammaln(prior[used])
-    return float(cells.sum() - (gammaln(masses + customers.sum(axis=1)) - gammaln(masses)).sum())
-
-
-def _pooled(counts: Counts, into: Array) -> Counts:
+def pooled(counts: Counts, into: Array) -> Counts:
     """The counts once each state k has become `into[k]`."""
     joins = np.eye(into.max() + 1)[into]
     return Counts(counts.root @ joins, joins.T @ counts.child @ joins, joins.T @ counts.statistics)
+
+
+def _scaled_to(emission: ConjugateEmission, statistics: Array) -> ConjugateEmission:
+    """With the prior of each Gaussian within it scaled to states that have these statistics."""
+    if isinstance(emission, Product):
+        return attrs.evolve(
+            emission, parts=[_scaled_to(*pair) for pair in emission.by_part(statistics)]
+        )
+    if isinstance(emission, HeavyTailed):
+        return attrs.evolve(
+            emission, gaussian=emission.gaussian.scaled_to(statistics[:, :-2], statistics[:, -2])
+        )
+    return emission.scaled_to(statistics) if isinstance(emission, Gaussian) else emission

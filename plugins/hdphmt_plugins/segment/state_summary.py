@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any
 
 import attrs
 import numpy as np
 
-from hdphmt_core import Array, Emission, storable
-from hdphmt_plugins.segment.rows import Rows
+from hdphmt_core import Array, Emission, Observed, storable
+from hdphmt_plugins.emissions.column_family import ColumnFamily, moments
+from hdphmt_plugins.emissions.product import families_of
 
 
 @storable("state-summary")
@@ -24,7 +24,9 @@ class StateSummary:
     std: Array
 
     @classmethod
-    def of(cls, observed: Rows, states: Array, n_states: int, emission: Emission) -> "StateSummary":
+    def of(
+        cls, observed: Observed, states: Array, n_states: int, emission: Emission
+    ) -> "StateSummary":
         parent = observed.forest.parent
         above, below = states[parent[parent >= 0]], states[parent >= 0]
 
@@ -34,13 +36,14 @@ class StateSummary:
             return np.asarray(sums / np.where(counts > 0, counts, np.nan))
 
         mean, std = np.empty((2, n_states, observed.values.shape[1]))
-        describers = _describers(emission, mean.shape[1])
-        for at, column in enumerate(observed.values.T):
-            if describe := describers.get(at):
-                mean[:, at], std[:, at] = describe(column, partial(averages, groups=states))
-            else:
-                mean[:, at] = averages(column, states)
-                std[:, at] = np.sqrt(averages((column - mean[states, at]) ** 2, states))
+        for family, columns in families_of(emission, mean.shape[1]):
+            for own, at in enumerate(columns):
+                summarise = (
+                    partial(family.summarise, own) if isinstance(family, ColumnFamily) else moments
+                )
+                mean[:, at], std[:, at] = summarise(
+                    observed.values[:, at], partial(averages, groups=states)
+                )
         stay = averages((above == below).astype(float), above)
         return cls(np.bincount(states, minlength=n_states), stay, mean, std)
 
@@ -61,15 +64,3 @@ class StateSummary:
             lines.append(["-" if cell.split()[0] == "nan" else cell for cell in cells])
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
         return "\n".join("  ".join(map(str.rjust, line, widths)) for line in lines)
-
-
-def _describers(emission: Any, width: int) -> dict[int, Any]:
-    """By column: the method `describe_column` of families for which a plain mean says nothing."""
-    parts = getattr(emission, "parts", (emission,))
-    pairs = zip(parts, getattr(emission, "columns", (range(width),)), strict=True)
-    return {
-        column: partial(part.describe_column, own)
-        for part, columns in pairs
-        if hasattr(part, "describe_column")
-        for own, column in enumerate(columns)
-    }
