@@ -89,8 +89,6 @@ def test_sparse_counts_in_a_small_picture_are_noise(rate):
     assert found.mean() == pytest.approx(counts.mean(), rel=0.1)
 
 
-def test_fine_stripes_in_part_of_a_scene_are_no_field_of_correlated_noise():
-    clean = PHOTO + 25 * np.cos(2 * np.arange(192)) * (np.arange(192) < 64)[:, None]
-    clean[:64] += 6 * rng(1).normal(size=(64, 192))
-    noisy = clean + 20 * smooth(clean.shape, 0.8)
-    assert gain(noisy, clean) > gain(noisy, clean, noise="correlated") - 0.5
+def test_grass_under_correlated_noise_is_no_field_of_that_noise():
+    clean = skimage.data.camera()[::2, ::2]
+    assert FAST.restore(clean + 20 * smooth(clean.shape, 0.85)).noise.name == "correlated"

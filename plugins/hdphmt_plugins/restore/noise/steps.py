@@ -6,6 +6,7 @@ from typing import Any, ClassVar, TypeGuard
 
 import attrs
 import numpy as np
+from scipy import ndimage
 
 from hdphmt_core import Array, ConfigError, InputError, NoiseModel, NoiseSample, within
 from hdphmt_plugins.restore.noise.models import RecordedNoise, noise_model
@@ -13,8 +14,8 @@ from hdphmt_plugins.restore.noise.stripes import row_offsets, stripe_sigma
 
 _CELLS = 4  # a side, over which colour is taken as constant
 _MIN_PATTERN = 0.5  # its power over the noise's; a fainter one does less harm than halving would
-# A mosaic's planes are aliased, so their result errs by this much more than a picture's.
-_MOSAIC_VARIANCE = 1.6
+# A mosaic's planes are aliased, so this share of the removed power is detail, and counts as error.
+_ALIASED_SHARE = 0.05
 _MAX_ROWS = 64  # of blocks, that are looked at
 
 
@@ -105,8 +106,10 @@ class MosaicNoise(OneStep):
         return self.base.stabilise(_split(pixels))
 
     def undo(self, mean: Array, variance: Array, noisy: Array) -> tuple[Array, Array]:
-        mean, variance = self.base.undo(mean, variance, _split(noisy))
-        return _joined(mean, noisy.shape), _MOSAIC_VARIANCE * _joined(variance, noisy.shape)
+        planes = _split(noisy)
+        mean, variance = self.base.undo(mean, variance, planes)
+        aliased = _ALIASED_SHARE * ndimage.uniform_filter((planes - mean) ** 2, (1, _CELLS, _CELLS))
+        return _joined(mean, noisy.shape), _joined(variance + aliased.clip(0), noisy.shape)
 
     def summary(self) -> str:
         return f"a 2x2 mosaic with {self.base.summary()}"
