@@ -10,7 +10,10 @@ from scipy import fft, ndimage, signal
 import hdphmt
 from hdphmt._estimators.denoiser import Restored
 from hdphmt_core import Array, Operator
-from hdphmt_plugins.restore.operators.psf import gaussian
+from hdphmt_plugins.restore.psf import Microscope, gaussian
+
+SPACING = 0.2, 0.08, 0.08  # micrometres
+SPECIMENS = "balls", "filaments", "spots", "points"
 
 
 @attrs.frozen(eq=False)
@@ -64,7 +67,7 @@ def blurred(clean: Array, psf: Array, sigma: float | None, peak: float = 255.0) 
 
 
 def masked(clean: Array, kind: str, sigma: float = 0) -> Case:
-    """`kind` is "scratches", "lettering", or the share that is known, as in "0.5"."""
+    """`kind` is "scratches", "lettering", a known share such as "0.5", or a width, as "20 px"."""
     rng, (height, width) = np.random.default_rng(0), clean.shape
     drawing = ImageDraw.Draw(canvas := Image.new("1", (width, height)))
     if kind == "scratches":
@@ -74,7 +77,10 @@ def masked(clean: Array, kind: str, sigma: float = 0) -> Case:
         for top in range(0, height, 56):
             text, font = "Markov trees 2007 " * 3, ImageFont.load_default(36)
             drawing.text((-top / 2, top), text, 1, font, stroke_width=1)
-    mask = np.asarray(canvas) if kind.isalpha() else rng.random(clean.shape) >= float(kind)
+    elif kind.endswith("px"):
+        left, top = (np.array([width, height]) - (side := int(kind[:-2]))) // 2
+        drawing.rectangle([left, top, left + side - 1, top + side - 1], 1)
+    mask = np.asarray(canvas) if kind[-1].isalpha() else rng.random(clean.shape) >= float(kind)
     data = np.where(mask, 0, rng.normal(clean, sigma))
     return Case(clean, data, hdphmt.operators.Mask(mask), sigma)
 
@@ -87,7 +93,44 @@ def stars(side: int, seed: int) -> Array:
     return 5 + 250 * spots / spots.max()
 
 
-def richardson_lucy(case: Case, iterations: int = 150) -> Array:
+def microscope_psf(kind: str, shape: tuple[int, ...], width: float = 1.0) -> Array:
+    """Of an oil objective in green light. `width` scales it along every axis."""
+    optics = Microscope(kind=kind, na=(1.4,), wavelength=(0.52 * width,), spacing=SPACING)
+    return optics.completed({}, is_volume=True).psfs(np.subtract(shape, 1))[0]
+
+
+def specimen(kind: str, shape: tuple[int, ...], rng: np.random.Generator) -> Array:
+    """One of `SPECIMENS`. A point is one voxel, and a spot or a filament is about 0.15 um wide."""
+    scene, size = np.zeros(shape), np.multiply(shape, SPACING)
+    places = np.moveaxis(np.indices(shape), 0, -1) * SPACING
+    for _ in range(round(size.prod() / (13 if kind in ("balls", "filaments") else 2))):
+        centre, brightness = rng.random(3) * size, rng.uniform(0.4, 1)
+        if kind == "balls":
+            depths = rng.uniform(0.3, 0.8) - np.linalg.norm(places - centre, axis=-1)
+            scene = np.maximum(scene, brightness * np.clip(depths / SPACING[2] + 0.5, 0, 1))
+        elif kind == "filaments":
+            headings = rng.normal(0, (0.4, 1, 1)) + rng.normal(0, 0.04, (400, 3)).cumsum(axis=0)
+            path = np.cumsum(0.02 * headings / np.linalg.norm(headings, axis=1)[:, None], axis=0)
+            edges = [(0, side) for side in size]
+            scene += brightness * np.histogramdd(path - path[200] + centre, shape, edges)[0]
+        else:
+            scene[*(centre / SPACING).astype(int)] += brightness
+    is_soft = kind in ("filaments", "spots")
+    return ndimage.gaussian_filter(scene, (0.5, 0.8, 0.8)) if is_soft else scene
+
+
+def imaged(kind: str, microscope: str, peak: float, seed: int, shape: tuple[int, ...]) -> Case:
+    """A specimen that goes on past the frame, and whose brightest voxel gets `peak` photons."""
+    rng, psf, beyond = np.random.default_rng(seed), microscope_psf(microscope, shape), (3, 8, 8)
+    scene = specimen(kind, tuple(np.add(shape, np.multiply(2, beyond))), rng)
+    frame = tuple(slice(far, -far) for far in beyond)
+    soft, background = signal.fftconvolve(scene, psf, "same").clip(0)[frame], 1 + peak / 200
+    truth, soft = (one * peak / soft.max() + background for one in (scene[frame], soft))
+    operator = hdphmt.operators.Convolution(psf)
+    return Case(truth, rng.poisson(soft).astype(float), operator, None, truth.max())
+
+
+def richardson_lucy(case: Case, iterations: int = 1000) -> Array:
     """Its best iteration, with the better of two kinds of surroundings: unknown and mirrored."""
     psf, data = case.operator.psf / case.operator.psf.sum(), case.data.clip(0).astype("f4")
     psf = np.pad(psf, [(0, 1 - side % 2) for side in psf.shape])

@@ -1,11 +1,13 @@
 """Deblurring and inpainting beside Richardson-Lucy, BM3D and biharmonic inpainting.
 
-python benchmarks/deblurring.py DATA [blur] [inpaint] [photons] [wrong] [volumes] [speed] [kernels]
+python benchmarks/deblurring.py DATA [blur] [inpaint] [photons] [wrong] [volumes] [microscopes]
+    [inventions] [speed] [kernels]
 """
 
 import tempfile
 import time
 from collections.abc import Callable, Iterable
+from itertools import product
 from pathlib import Path
 
 import attrs
@@ -16,11 +18,12 @@ import tifffile
 from large_images import repeated
 from measured_run import run_measured
 from parts import run_parts
-from scipy import ndimage
+from scipy import ndimage, signal
 
 import hdphmt
 from hdphmt_core import Array
 
+VOLUME = 22, 56, 56
 Peer = Callable[[damage.Case], Array]
 
 
@@ -63,7 +66,7 @@ def _central(picture: Array) -> Array:
 
 def inpaint(data: Path) -> None:
     pictures = [damage.pictures(data / "set12")[at] for at in (0, 1, 4)]
-    for kind in ("0.5", "0.2", "scratches", "lettering"):
+    for kind in ("0.5", "0.2", "scratches", "lettering", "20 px", "60 px", "150 px"):
         report(kind, (damage.masked(one, kind) for one in pictures), damage.biharmonic)
 
 
@@ -106,6 +109,43 @@ def volumes(data: Path) -> None:
         print(f"bead, {name}: the middle is {line[centre[2]] / line.max():.2f} of the shell")
 
 
+def microscopes(_: Path) -> None:
+    """The light is that within two voxels of the objects, above the background."""
+    every = product(("widefield", "confocal"), damage.SPECIMENS, (30, 300, 3000))
+    for seed, (microscope, kind, peak) in enumerate(every, 100):
+        case = damage.imaged(kind, microscope, peak, seed, VOLUME)
+        found, objects = case.restored(), case.truth - case.truth.min()
+        near = ndimage.binary_dilation(objects > objects.max() / 50, iterations=2)
+        light = (found.mean - case.truth.min())[near].sum() / objects[near].sum()
+        print(
+            f"{microscope} {kind}, peak {peak}: {case.psnr(found.mean):.2f} dB, Richardson-Lucy "
+            f"{case.psnr(damage.richardson_lucy(case)):.2f}; keeps {light:.0%} of the light; "
+            f"covers {case.coverage(found):.1f}%",
+            flush=True,
+        )
+
+
+def inventions(_: Path) -> None:
+    """What rises from an empty field and around one ball, and what a wrong PSF does."""
+    distances = np.linalg.norm(
+        (np.indices(VOLUME).T - np.divide(VOLUME, 2)) * damage.SPACING, axis=-1
+    ).T
+    for microscope in "widefield", "confocal":
+        psf, rng = damage.microscope_psf(microscope, VOLUME), np.random.default_rng(0)
+        for peak in 30, 3000:
+            empty = hdphmt.deblur(rng.poisson(peak, VOLUME), psf, axes="ZYX")
+            soft = signal.fftconvolve(distances < 0.6, psf, "same").clip(0)
+            ball = hdphmt.deblur(rng.poisson(peak * soft / soft.max() + 2), psf, axes="ZYX") - 2
+            rises = empty.max() / peak - 1, ball[distances > 1.1].max() * soft.max() / peak
+            print(microscope, peak, "an empty field: {:.1%}; around a ball: {:.1%}".format(*rises))
+        for kind, width in product(damage.SPECIMENS[:3], (0.85, 1.15)):
+            case = damage.imaged(kind, microscope, 1000, 200, VOLUME)
+            told = hdphmt.operators.Convolution(damage.microscope_psf(microscope, VOLUME, width))
+            found = attrs.evolve(case, operator=told).restored().mean
+            gain = 20 * np.log10(np.std(case.data - case.truth) / np.std(found - case.truth))
+            print(f"{microscope} {kind}, width times {width}: gains {gain:.1f} dB, unclipped")
+
+
 def speed(data: Path) -> None:
     psf = damage.kernels(data)["k2"]
     noisy, times = damage.blurred(repeated(skimage.data.camera(), 528, 528), psf, 2.55).data, []
@@ -126,4 +166,4 @@ def speed(data: Path) -> None:
 
 
 if __name__ == "__main__":
-    run_parts([blur, inpaint, photons, wrong, volumes, speed, kernels])
+    run_parts([blur, inpaint, photons, wrong, volumes, microscopes, inventions, speed, kernels])

@@ -1,7 +1,8 @@
 """Operators: the linear damage, such as blur, that lies between a scene and its picture."""
 
 from abc import abstractmethod
-from typing import ClassVar
+from collections.abc import Mapping
+from typing import Any, ClassVar
 
 import attrs
 
@@ -39,14 +40,6 @@ class Operator(Part):
     def adjoint(self, data: Array) -> Array:
         """The transpose of `forward`. It sets the scene's shape, which need not be the data's."""
 
-    def solve(self, data: Array, ridge: float) -> Array | None:
-        """A fast (A A' + ridge I)^-1 data, or None if there is none.
-
-        It preconditions conjugate gradients, so it may be inexact near the edges. It must be
-        symmetric and positive definite.
-        """
-        return None
-
     def frame(self, shape: tuple[int, ...]) -> tuple[slice, ...]:
         """The part of a scene of this shape that is the result. The rest is its surroundings."""
         return tuple(slice(0, side) for side in shape)
@@ -72,6 +65,20 @@ class Operator(Part):
         Unless it is None, the result is filled in there, under the call's mask, and at NaNs.
         """
         return None
+
+    def for_recording(
+        self, shape: tuple[int, ...], channels: int, metadata: Mapping[str, Any]
+    ) -> "Operator":
+        """The operator of one picture or stack, if it depends on that. This is asked first.
+
+        `shape` is (H, W), or (Z, H, W) if there is a Z axis. `metadata` is a file's, as in a
+        `Series`, and otherwise empty.
+        """
+        return self
+
+    def for_channel(self, channel: int) -> "Operator":
+        """The operator of one channel, if they differ. All have the same shapes and `reach`."""
+        return self
 
     def for_tile(self, rows: slice, columns: slice) -> "Operator":
         """The operator of one tile of the data, if it has a reach and varies with position."""

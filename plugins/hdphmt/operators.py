@@ -1,6 +1,5 @@
 """The built-in operators, to pass to `Denoiser.restore` as `operator=`."""
 
-from hdphmt_plugins.restore.operators.convolution import Convolution, Subsampling
-from hdphmt_plugins.restore.operators.mask import Mask
+from hdphmt_plugins.restore.operators import Convolution, Mask, Subsampling
 
 __all__ = ["Convolution", "Mask", "Subsampling"]

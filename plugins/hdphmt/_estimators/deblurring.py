@@ -1,6 +1,8 @@
 """`deblur` and `inpaint`."""
 
-from collections.abc import Mapping
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,17 +12,17 @@ from hdphmt._estimators.denoiser import Denoiser
 from hdphmt._io.array_stack import NamedArray
 from hdphmt._presets import Preset
 from hdphmt._seeds import RandomState
-from hdphmt_core import Array, InputError, NoiseModel
-from hdphmt_plugins.restore.operators.convolution import Convolution
-from hdphmt_plugins.restore.operators.mask import Mask
-from hdphmt_plugins.restore.operators.psf import gaussian
+from hdphmt_core import Array, NoiseModel
+from hdphmt_plugins.restore.operators import Convolution, Mask
+from hdphmt_plugins.restore.psf import KINDS
 
 
 def deblur(
     blurred: ArrayLike,
-    psf: ArrayLike,
+    psf: "ArrayLike | str | os.PathLike[str]",
     sigma: float | None = None,
     *,
+    spacing: Sequence[float] | None = None,
     noise: NoiseModel | str = "auto",
     preset: Preset = "default",
     channel_axis: int | None = None,
@@ -40,13 +42,18 @@ def deblur(
     ----------
     blurred : array_like
         Real numbers in any units. What lies outside its frame is taken as unknown.
-    psf : array_like
+    psf : array_like, str or path
         The point spread function: 2-D for each plane, or 3-D for a volume, with its axes in the
-        array's order. It is centred on ``shape // 2``, as for
-        ``scipy.signal.fftconvolve(mode="same")``. A flat background is removed, and the rest is
-        scaled to a sum of 1.
+        array's order. If it has the array's channel axis too, each channel has its own. It is
+        centred on ``shape // 2``, as for ``scipy.signal.fftconvolve(mode="same")``. A flat
+        background is removed, and the rest is scaled to a sum of 1. It may also be a file, or a
+        text: "gaussian:1.5" in pixels, or "widefield:na=1.4,wavelength=0.52" or "confocal:..." in
+        micrometres.
     sigma : float, optional
         The standard deviation of white noise in `blurred`. By default the noise is estimated.
+    spacing : sequence of float, optional
+        The size of a pixel as (Z, Y, X) or (Y, X), in micrometres. A microscope's PSF needs it,
+        and a file with another pixel size is resampled to it.
     noise, preset, channel_axis, random_state, data_range, axes, mask, neighbours : various
         As in `hdphmt.denoise`.
     hot_pixels, settings, n_jobs, backend : various
@@ -67,6 +74,7 @@ def deblur(
     >>> import numpy as np, hdphmt
     >>> scene = np.pad(np.full((16, 16), 150.0), 16) + 50
     >>> blurred = sum(np.roll(scene, shift, axis=1) for shift in range(-2, 3)) / 5
+    >>> blurred = np.random.default_rng(0).normal(blurred, 1)
     >>> sharp = hdphmt.deblur(blurred, np.ones((1, 5)), 1, preset="fast")
     >>> bool(np.std(sharp - scene) < 0.7 * np.std(blurred - scene))
     True
@@ -74,7 +82,9 @@ def deblur(
     denoiser = Denoiser(
         preset, channel_axis, random_state, settings=settings, n_jobs=n_jobs, backend=backend
     )
-    operator = _in_plane_order(Convolution(psf), NamedArray.checked(blurred, channel_axis, axes))
+    if not isinstance(psf, str | os.PathLike):
+        psf = _in_plane_order(psf, NamedArray.checked(blurred, channel_axis, axes))
+    operator = as_convolution(psf, spacing)
     plan = denoiser._planner(sigma, noise, data_range, neighbours, hot_pixels, operator)
     (mean,), _ = denoiser._restore_array(blurred, axes, mask, plan, operator, with_std=False)
     return mean
@@ -142,33 +152,37 @@ def inpaint(
     return mean
 
 
-def as_convolution(psf: str) -> Convolution:
-    """The blur that a file holds, or that a text such as "gaussian:1.5" describes."""
-    if psf.strip().lower().startswith("gaussian:"):
-        try:
-            widths = tuple(map(float, psf.partition(":")[2].split(",")))
-        except ValueError:
-            widths = ()
-        largest = 40 if len(widths) == 3 else 200
-        if not (len(widths) <= 3 and any(widths) and all(0 <= one <= largest for one in widths)):
-            raise InputError(
-                f"the PSF {psf!r} needs one, two or three widths in pixels, above 0 and up to "
-                f"{largest}, as in gaussian:1.5 or gaussian:3,1.2,1.2."
-            )
-        return Convolution(gaussian(widths * 2 if len(widths) == 1 else widths))
+def as_convolution(psf: "ArrayLike | str | os.PathLike[str]", spacing: Any = None) -> Convolution:
+    """The blur of an array, of a file, or of a text such as "gaussian:1.5"."""
+    kind, colon, _ = psf.strip().lower().partition(":") if isinstance(psf, str) else ("", "", "")
+    # A word before a colon is a kind of PSF, perhaps mistyped. One letter is a drive.
+    is_text = kind.strip() in KINDS or (colon and kind[1:].isalpha())
+    if not isinstance(psf, str | os.PathLike) or (is_text and not Path(psf).exists()):
+        return Convolution(psf, spacing=spacing)
     from hdphmt._io.images import read_image
 
-    channels = read_image(psf).channels_first
-    if (channels != channels[0]).any():
-        raise InputError(f"{psf} has {len(channels)} channels that differ. Give a grey PSF.")
-    return Convolution(channels[0])
+    image = read_image(psf)
+    channels = image.channels_first
+    return Convolution(
+        channels[:, None] if channels.ndim == 3 else channels,
+        spacing=spacing,
+        psf_spacing=image.metadata.get("pixel size"),
+    )
 
 
-def _in_plane_order(blur: Convolution, picture: NamedArray) -> Convolution:
-    """The same blur, with its PSF's axes as (Z, Y, X) where the array's come in another order."""
-    depth = picture.axes.find("Z") if "Z" in picture.axes else picture.axes.rfind("I")
-    places = [depth, picture.axes.index("Y"), picture.axes.index("X")][-blur.ndim :]
-    if places == sorted(places):
-        return blur
-    psf = np.reshape(blur.psf, np.shape(blur.psf)[-blur.ndim :])
-    return Convolution(psf.transpose(np.argsort(np.argsort(places))))
+def _in_plane_order(psf: ArrayLike, picture: NamedArray) -> ArrayLike:
+    """With its axes as (C, Z, Y, X), or the last of those, from the order of the array's."""
+    try:
+        values = np.asarray(psf)
+    except ValueError:  # `Convolution` says what is wrong
+        return psf
+    axes = picture.axes
+    depth = axes.find("Z") if "Z" in axes else axes.rfind("I")
+    places = [max(axes.find("C"), axes.find("S")), depth, axes.find("Y"), axes.find("X")]
+    if values.ndim == 1 and places[2] < 0:
+        return values[None]
+    if values.ndim == 3 and depth < 0 <= places[0]:  # one for each channel
+        return values.transpose(np.argsort(np.argsort(np.delete(places, 1))))[:, None]
+    if not 2 <= values.ndim <= 4 or min(places[-values.ndim :]) < 0:
+        return values
+    return values.transpose(np.argsort(np.argsort(places[-values.ndim :])))

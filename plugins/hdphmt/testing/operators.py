@@ -1,15 +1,11 @@
-"""Checks of an operator: that it is linear, its adjoint, its fast solve, and its reach."""
+"""Checks of an operator: that it is linear, its adjoint, and its reach."""
 
 from collections.abc import Iterator
 
 import numpy as np
 
 from hdphmt.testing.tools import expect, expect_close, expect_repeatable, expect_shape, seeded
-from hdphmt_core import Array, Operator
-
-_RIDGES = (1.0, 0.05)
-# A fast solve may be off by this share, for data that lies away from the edges.
-_SOLVE_TOLERANCE = 0.05
+from hdphmt_core import Operator
 
 
 def check_operator(operator: Operator) -> Iterator[str]:
@@ -43,9 +39,6 @@ def check_operator(operator: Operator) -> Iterator[str]:
         )
     yield "adjoint"
 
-    if operator.solve(data, 1.0) is not None:
-        _check_solve(operator, data)
-        yield "fast solve agrees with the general one"
     if operator.reach is not None:
         _check_reach(operator, operator.reach, shape)
         yield "reach"
@@ -59,32 +52,6 @@ def _data_shape(operator: Operator) -> tuple[int, ...]:
     expect(len(reach) == operator.ndim, "reach", f"needs {operator.ndim} numbers, not {reach!r}.")
     sides = (12, 20, 28) if operator.ndim == 3 else (40, 48)
     return tuple(side + 4 * int(far) for side, far in zip(sides, reach, strict=True))
-
-
-def _check_solve(operator: Operator, data: Array) -> None:
-    from scipy.sparse.linalg import LinearOperator, cg
-
-    middle = tuple(slice(3 * side // 8, side - 3 * side // 8) for side in data.shape)
-    inside = np.zeros_like(data)
-    inside[middle] = data[middle]
-    power = np.mean(operator.forward(np.ones_like(operator.adjoint(data))) ** 2) or 1.0
-    for ridge in (float(share * power) for share in _RIDGES):
-
-        def system(values: Array, ridge: float = ridge) -> Array:
-            values = values.reshape(data.shape)
-            return np.ravel(operator.forward(operator.adjoint(values)) + ridge * values)
-
-        matrix = LinearOperator((data.size, data.size), system, dtype=float)
-        general = cg(matrix, inside.ravel(), rtol=1e-5)[0].reshape(data.shape)
-        fast, whole = (np.asarray(operator.solve(one, ridge)) for one in (inside, data))
-        expect_shape(fast, data.shape, "solve")
-        error = np.linalg.norm((fast - general)[middle]) / np.linalg.norm(general)
-        expect(
-            error <= _SOLVE_TOLERANCE,
-            "solve",
-            f"differs by {error:.0%} from (A A' + ridge I)^-1 data, at a ridge of {ridge:.3g}.",
-        )
-        expect_close(np.vdot(fast, data), np.vdot(inside, whole), "solve", "is not symmetric", 1e-3)
 
 
 def _check_reach(operator: Operator, reach: tuple[int, ...], shape: tuple[int, ...]) -> None:

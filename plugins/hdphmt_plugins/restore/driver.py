@@ -1,6 +1,6 @@
 """The one way through the denoiser, for an array, a file and an experiment alike.
 
-`Restoration.restore_window` shows it from top to bottom.
+`Restoration.restore_window`, and `_restore_tile` under it, show it from top to bottom.
 """
 
 import math
@@ -166,25 +166,13 @@ class Restoration:
 
         It reads nothing itself, so any thread or worker can run it.
         """
-        task, measured = self.task, self.measured  # the noise and the contrast, found by `plan`
         data = with_nan(pixels, mask)
         holes, kept = self._holes(data)
         parts = self._parts(data)  # overlapping tiles
 
         def restore(part: _Part) -> Estimate:
             place = Place(window.numbers, part.rows.extent, part.columns.extent, deviations)
-            if self.operator is not None:
-                return self._restore_block(data[part.box], holes[part.box], place)
-            tile = np.where(holes[part.box], np.float64("nan"), data[part.box])
-            stabilised = Stabilised(tile, measured.noise, place, measured.defects)
-            block = stabilised.block
-            if not (block.pixels.size and measured.data_range):  # no noise, or nothing else
-                return Estimate(np.nan_to_num(tile), np.zeros(tile.shape))
-            found = task.restore(block, measured.data_range, self.seed)  # the prior, the groups
-            measured.check.add(block, found)
-            if task.last_step:
-                found = last_step(block, found)
-            return stabilised.undo(found)
+            return self._restore_tile(data[part.box], holes[part.box], place)
 
         at_once = _TILES_AT_ONCE if window.numbers.size == 1 else 1
         found = parallel_map(restore, parts, at_once=at_once)
@@ -197,6 +185,19 @@ class Restoration:
             RestoredPlane(mean[plane], None if std is None else std[plane])
             for plane in np.ndindex(data.shape[:2])
         ]
+
+    def _restore_tile(self, data: Array, holes: Array, place: Place) -> Estimate:
+        task, measured = self.task, self.measured  # the noise and the contrast, found by `plan`
+        tile = np.where(holes, np.float64("nan"), data)
+        stabilised = Stabilised(tile, measured.noise, place, measured.defects)
+        block = stabilised.block
+        if not (block.pixels.size and measured.data_range):  # no noise, or nothing else
+            return Estimate(np.nan_to_num(tile), np.zeros(tile.shape))
+        found = task.restore(block, measured.data_range, self.seed)  # the prior, the groups
+        measured.check.add(block, found)
+        if task.last_step:
+            found = last_step(block, found)
+        return stabilised.undo(found)
 
     def _parts(self, data: Array) -> list[_Part]:
         """A grey picture's equal channels are done once, except where a scale bar differs."""
@@ -245,10 +246,6 @@ class Restoration:
         for plane in np.ndindex(data.shape[:2]):
             holes[plane] = holes_in(data[plane])
         return holes, holes
-
-    def _restore_block(self, pixels: Array, holes: Array, place: Place) -> Estimate:
-        """Undo the `operator`, which `Inversion` has."""
-        raise NotImplementedError
 
 
 def _resampled(planes: Array, sides: tuple[int, ...]) -> Array:

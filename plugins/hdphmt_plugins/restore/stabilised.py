@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import attrs
 import numpy as np
 
-from hdphmt_core import Array, Estimate, InputError, NoiseModel, NoisyBlock, Operator
+from hdphmt_core import Array, Estimate, NoiseModel, NoisyBlock
 from hdphmt_plugins.restore.blocks import Place
 from hdphmt_plugins.restore.blur import blur
 from hdphmt_plugins.restore.components import channel_variances
@@ -16,9 +16,6 @@ from hdphmt_plugins.restore.noise.models import RecordedNoise
 # In deviations of the stabilised noise. A photomultiplier's tallest pulses stay under this.
 _MIN_OUTLIER = 10.0
 _MAX_EXCESS = 1e4  # deviations; keeps the largest floats out of the stabiliser
-# A pixel's noise is that of the mean within this many pixels. Its own value would give dark draws
-# more weight than bright ones, and so dim the result.
-_LEVEL_WIDTH = 1.5
 _SHADING_WIDTH = 5.0  # pixels
 
 
@@ -112,23 +109,6 @@ class Stabilised:
         return Estimate(means, variances)
 
 
-def weighted(
-    pixels: Array, holes: Array, noise: NoiseModel, place: Place, operator: Operator
-) -> NoisyBlock:
-    """The block for a solver: its values stay linear, and the noise's size becomes weights."""
-    values, variances, each = np.empty(pixels.shape), np.empty(pixels.shape), []
-    for index in np.ndindex(pixels.shape[:2]):
-        values[index] = filled(pixels[index].astype(np.float64), holes[index])
-        local = local_noise(noise, place, index, values[index])
-        each.append(local.autocovariance(pixels.shape[2]))
-        slopes = _slopes(local, values[index])
-        variances[index] = channel_variances(each[-1])[:, None, None] / slopes**2
-    lags = mean_autocovariance(each)
-    typical = channel_variances(lags)[:, None, None]
-    weights = np.divide(typical, variances, np.ones_like(values), where=variances > 0)
-    return NoisyBlock(values, lags, operator=operator, weights=weights * ~holes)
-
-
 def local_noise(noise: NoiseModel, place: Place, index: tuple[int, ...], data: Array) -> NoiseModel:
     """The model of a block's plane, `data` (C, H, W), under the stack's map if it has one."""
     local = noise.for_tile(int(place.numbers[index]), place.rows, place.columns)
@@ -150,20 +130,3 @@ def mean_autocovariance(each: Sequence[Array]) -> Array:
     sides = np.max([lags.shape for lags in each], axis=0)
     padded = [np.pad(lags, [(n, n) for n in (sides - lags.shape) // 2]) for lags in each]
     return np.asarray(np.mean(padded, axis=0))
-
-
-def _slopes(noise: NoiseModel, plane: Array) -> Array:
-    """Of the stabilising transform, which is steep where the noise is small."""
-    from scipy import ndimage
-
-    stabilised = noise.stabilise(plane)
-    if stabilised.shape != plane.shape:
-        raise InputError(
-            f"{noise.name} noise is only for denoising. Denoise first, and restore that result."
-        )
-    if not noise.sigma or np.array_equal(stabilised, plane):
-        return np.ones(1)
-    levels, step = ndimage.gaussian_filter(plane, _LEVEL_WIDTH, axes=(1, 2)), noise.sigma / 100
-    return np.asarray(
-        np.maximum((noise.stabilise(levels + step) - noise.stabilise(levels)) / step, 1e-3)
-    )

@@ -1,1 +1,0 @@
-"""Linear operators: blur, masks and subsampling."""

@@ -1,1 +1,0 @@
-"""The solver that undoes a linear operator with any preset's prior."""
