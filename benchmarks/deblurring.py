@@ -11,7 +11,6 @@ from itertools import product
 from pathlib import Path
 
 import attrs
-import damage
 import numpy as np
 import skimage.data
 import tifffile
@@ -19,6 +18,7 @@ from large_images import repeated
 from measured_run import run_measured
 from parts import run_parts
 from scipy import ndimage, signal
+from simulation import damage
 
 import hdphmt
 from hdphmt_core import Array

@@ -12,7 +12,7 @@ from noise_kinds import HALF_WIDTH, KINDS, mosaic
 from parts import run_parts
 from real_noise import Bench
 from scipy import ndimage
-from simulated_noise import Floats, Rng, camera_pair, correlating_kernel, filtered
+from simulation.noise import Floats, Rng, camera_pair, correlating_kernel, filtered
 
 import hdphmt
 from hdphmt._io.images import list_images, read_grey

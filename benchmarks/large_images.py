@@ -12,7 +12,7 @@ import numpy as np
 import skimage.data
 import tifffile
 from measured_run import run_measured
-from simulated_noise import Floats
+from simulation.noise import Floats
 
 import hdphmt
 from hdphmt_core import Array

@@ -10,7 +10,7 @@ import numpy as np
 from parts import run_parts
 from real_noise import Bench, psnr
 from scipy import ndimage
-from simulated_noise import Floats, Rng, camera_pair, correlating_kernel, filtered
+from simulation.noise import Floats, Rng, camera_pair, correlating_kernel, filtered
 
 import hdphmt
 from hdphmt import noise as models

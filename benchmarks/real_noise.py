@@ -11,9 +11,9 @@ from pathlib import Path
 import numpy as np
 import skimage.data
 from parts import run_parts
-from random_noise import photographed
 from scipy import ndimage
-from simulated_noise import TO_YCC, Floats, camera_pair, correlating_kernel, filtered
+from simulation.noise import TO_YCC, Floats, camera_pair, correlating_kernel, filtered
+from simulation.random_noise import photographed
 
 import hdphmt
 from hdphmt._io.images import list_images, read_grey, read_image

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import simulated_states
 from measured_run import run_measured
 from parts import run_parts
+from simulation import states as simulated_states
 from sklearn.metrics import adjusted_rand_score
 
 from hdphmt import HDPHMT

@@ -14,7 +14,7 @@ from PIL import Image
 
 import hdphmt
 from hdphmt._io.images import read_image
-from hdphmt_plugins.restore.driver import Restoration
+from hdphmt_plugins.restore.pipeline import Restoration
 from picture_files import run, write_image
 from quick_denoiser import QUICK, LocalWiener, scene, with_noise
 

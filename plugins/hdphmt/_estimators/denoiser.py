@@ -31,11 +31,11 @@ from hdphmt_core import (
 from hdphmt_core.interfaces.part import setting_fields
 from hdphmt_core.runtime.config import override, read_toml
 from hdphmt_core.runtime.context import runtime
-from hdphmt_plugins.restore.driver import Restoration
 from hdphmt_plugins.restore.filling import filled
 from hdphmt_plugins.restore.inversion import Inversion, data_shape
 from hdphmt_plugins.restore.noise import calibration
 from hdphmt_plugins.restore.noise.automatic import AutomaticNoise
+from hdphmt_plugins.restore.pipeline import Restoration
 from hdphmt_plugins.restore.regions import Regions
 from hdphmt_plugins.restore.stack import Stack
 from hdphmt_plugins.restore.task import Denoise

@@ -19,7 +19,7 @@ from hdphmt_core import Array, InputError
 from hdphmt_plugins.formats.axes import axis_letters
 from hdphmt_plugins.formats.lazy import Key, Lazy, PlaneReader, view
 from hdphmt_plugins.formats.shared import MICROMETRES_PER_INCH, PIXEL_SIZE
-from hdphmt_plugins.restore.driver import Restoration
+from hdphmt_plugins.restore.pipeline import Restoration
 from hdphmt_plugins.restore.stack import MAX_CHANNELS, Stack
 
 # A file's slice is taken along Z if Y or X is shorter than this, as a sagittal one is.

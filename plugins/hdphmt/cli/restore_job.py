@@ -18,7 +18,7 @@ from hdphmt_core.runtime.files import atomic_write
 from hdphmt_plugins.formats import shared
 from hdphmt_plugins.formats.shared import inert
 from hdphmt_plugins.formats.values import Storage, encoded
-from hdphmt_plugins.restore.driver import Restoration
+from hdphmt_plugins.restore.pipeline import Restoration
 from hdphmt_plugins.restore.regions import Regions
 from hdphmt_plugins.restore.stack import Stack
 

@@ -19,9 +19,9 @@ from hdphmt_core import (
 from hdphmt_plugins.restore.blocks import Place, Span, Window, tiles, volumes
 from hdphmt_plugins.restore.blur import blur
 from hdphmt_plugins.restore.components import channel_variances
-from hdphmt_plugins.restore.driver import Restoration
 from hdphmt_plugins.restore.filling import boxes_around, filled
 from hdphmt_plugins.restore.holes import outliers_in
+from hdphmt_plugins.restore.pipeline import Restoration
 from hdphmt_plugins.restore.stabilised import local_noise, mean_autocovariance
 from hdphmt_plugins.restore.stack import Stack
 

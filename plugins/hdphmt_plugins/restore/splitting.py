@@ -69,7 +69,7 @@ SCHEDULES = {
     ),
     "holes": Schedule(rounds=9, dual_share=0.5),
 }
-# Of the `error_terms`, as `benchmarks/fit_deblurring.py` prints them.
+# Of the `error_terms`, as `benchmarks/fitting/deblurring.py` prints them.
 ERROR_WEIGHTS = {
     "pictures": (0, 0.39, -0.47, 0.54, -1.22, -0.65, 0.58, 0.09, 0.12, 0.15, 0.19, 1.03, -1.13,
                  -0.98),

@@ -2,7 +2,7 @@
 
 Romano, Isidoro and Milanfar (2017) sort pixels by the local gradient. Here each table of filters
 sorts them in its own way, and corrects what the tables before it left, from the estimate, the
-residual and the two stages' disagreement. `benchmarks/fit_correction.py` fits the filters.
+residual and the two stages' disagreement. `benchmarks/fitting/correction.py` fits the filters.
 """
 
 from collections.abc import Callable

@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from PIL import Image
 from scipy import fft, ndimage
-from simulated_noise import TO_YCC, Floats, Rng, demosaiced, log_uniform
-from simulated_scenes import Scenes, clouds, drawing
+from simulation.noise import TO_YCC, Floats, Rng, demosaiced, log_uniform
+from simulation.scenes import Scenes, clouds, drawing
 
 
 @dataclass

@@ -1,6 +1,6 @@
 """Fit the weights with which the `neighbours` pass blends its estimates and sizes its error bars.
 
-python benchmarks/fit_stacks.py DATA
+PYTHONPATH=benchmarks python -m fitting.stacks DATA
 
 It reads `stacks/tuning` and `train400`, simulates the rest, and rewrites the pass's fitted.json.
 """
@@ -12,10 +12,10 @@ from pathlib import Path
 
 import click
 import numpy as np
-import simulated_stacks
 import tifffile
 from PIL import Image
 from scipy import ndimage, optimize, special
+from simulation import stacks as simulated_stacks
 
 import hdphmt
 from hdphmt._presets import load_task

@@ -1,6 +1,6 @@
 """Fit the noise estimator's regressions and penalties to simulated noise, and write `fitted.npz`.
 
-python benchmarks/fit_noise_estimator.py DATA/train400 [levels] [penalties] [grey] [colour]
+PYTHONPATH=benchmarks python -m fitting.noise_estimator DATA/train400 [levels] [penalties] [grey] [colour]
     [camera]
 
 The later parts read pictures through the earlier ones. Errors are printed for held-out examples.
@@ -13,9 +13,15 @@ from pathlib import Path
 import attrs
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from random_noise import Example, camera_example, colour_example, grey_example, kind_example
-from simulated_noise import Floats, Rng
-from simulated_scenes import Scenes
+from simulation.noise import Floats, Rng
+from simulation.random_noise import (
+    Example,
+    camera_example,
+    colour_example,
+    grey_example,
+    kind_example,
+)
+from simulation.scenes import Scenes
 
 from hdphmt_core import NoiseSample
 from hdphmt_plugins.restore.noise import laws, levels

@@ -10,7 +10,7 @@ import numpy as np
 import skimage.data
 from PIL import Image, ImageDraw
 from scipy import fft, ndimage
-from simulated_noise import TO_YCC, Floats, Rng, log_uniform
+from simulation.noise import TO_YCC, Floats, Rng, log_uniform
 
 from hdphmt._io.images import list_images, read_grey
 

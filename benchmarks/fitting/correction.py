@@ -1,6 +1,6 @@
 """Fit a preset's learned correction, and write it beside the stage `similar-patches`.
 
-python benchmarks/fit_correction.py DATA/train400 PRESET
+PYTHONPATH=benchmarks python -m fitting.correction DATA/train400 PRESET
 
 Gains are printed for the pictures that were fitted, and for those held out.
 """
@@ -10,8 +10,8 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
-from simulated_noise import Rng, log_uniform
-from simulated_scenes import Scenes, drawing
+from simulation.noise import Rng, log_uniform
+from simulation.scenes import Scenes, drawing
 
 import hdphmt
 from hdphmt_core import Array

@@ -1,6 +1,6 @@
 """Fit the solver's error bars on damaged training pictures, tuning stacks and simulations.
 
-python benchmarks/fit_deblurring.py DATA [pictures] [volumes] [holes]
+PYTHONPATH=benchmarks python -m fitting.deblurring DATA [pictures] [volumes] [holes]
 
 It prints `splitting.ERROR_WEIGHTS`.
 """
@@ -10,12 +10,12 @@ from itertools import product
 from pathlib import Path
 from unittest import mock
 
-import damage
 import numpy as np
 import skimage.data
 import tifffile
 from parts import run_parts
 from scipy import ndimage
+from simulation import damage
 from sklearn.linear_model import QuantileRegressor
 
 from hdphmt_core import Array
