@@ -96,7 +96,7 @@ def stars(side: int, seed: int) -> Array:
 def microscope_psf(kind: str, shape: tuple[int, ...], width: float = 1.0) -> Array:
     """Of an oil objective in green light. `width` scales it along every axis."""
     optics = Microscope(kind=kind, na=(1.4,), wavelength=(0.52 * width,), spacing=SPACING)
-    return optics.completed({}, is_volume=True).psfs(np.subtract(shape, 1))[0]
+    return optics.completed({}, is_volume=True).psfs(shape)[0]
 
 
 def specimen(kind: str, shape: tuple[int, ...], rng: np.random.Generator) -> Array:

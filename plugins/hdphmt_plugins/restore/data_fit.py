@@ -52,8 +52,9 @@ class Tuning:
     max_phases: int = 30
     settled: float = 0.01
     stalled: float = 0.9  # a misfit of which a phase leaves this share is the operator's error
+    min_error: float = 0.15  # of the noise's variance; the penalty alone can leave as much
     picture_steps: int = 4  # in place of all that, where the prior for photographs will do
-    # A fit near a guess ends when a step gains this many nats a pixel.
+    # A fit near a guess ends when a step gains this many nats for each pixel that has light.
     last_gain: float = 0.001
     max_steps: int = 25
 
@@ -129,7 +130,7 @@ class DataFit:
             scene = fit._fitted(scene, TUNING.phase_steps, stiffness)
             if fit is self:
                 error, earlier = self._excess_variance(scene), error
-                if error > TUNING.stalled * earlier > 0:
+                if error > max(TUNING.stalled * earlier, TUNING.min_error * self._photon):
                     factors = 1 + error * self.weights * self._light
                     variance = self.variance * float(np.exp(np.log(factors).mean()))
                     fit = attrs.evolve(self, weights=self.weights / factors, variance=variance)
@@ -205,7 +206,7 @@ class DataFit:
         root = np.sqrt(start)
         for reached, gain in islice(_lbfgs(objective, root, 1 / second), steps):
             root = reached
-            if prior is not None and gain < TUNING.last_gain * self.data.size:
+            if prior is not None and gain < TUNING.last_gain * self._lit_pixels:
                 break
         return np.asarray(root * root)
 
@@ -222,6 +223,11 @@ class DataFit:
     @cached_property
     def _light(self) -> Array:
         return np.asarray(np.maximum(smoothed(self.data), self.variance**0.5 / 4))
+
+    @cached_property
+    def _lit_pixels(self) -> float:
+        """Over how many pixels the light is spread."""
+        return float(self._light.sum()) ** 2 / _dot(self._light, self._light)
 
     @cached_property
     def _photon(self) -> float:

@@ -285,7 +285,8 @@ class Microscope:
         ring, depth = 0.61 * longest / na, longest / (index - math.sqrt(index**2 - na**2))
         lengths = np.array([_DEPTHS * depth, _RINGS * ring, _RINGS * ring])[-len(self.spacing) :]
         lengths /= 2 if self.kind == "confocal" else 1
-        reach = np.minimum(np.ceil(lengths / self.spacing), np.array(sides[-len(lengths) :]) // 2)
+        most = np.ceil(np.array(sides[-len(lengths) :]) / 2 - 1).clip(1)
+        reach = np.minimum(np.ceil(lengths / self.spacing), most)
         if np.prod(2 * reach + 1) > _MAX_VALUES:
             raise InputError(
                 f"{self.summary()} spreads a point over more than {_MAX_VALUES} pixels. Check "

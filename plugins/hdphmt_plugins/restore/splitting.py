@@ -61,10 +61,10 @@ SCHEDULES = {
         closing_deviation=3.0,
     ),
     "volumes": Schedule(
-        rounds=7,
         full_rounds=0,
-        first_level=70.0,
-        momentum=0.6,
+        first_level=110.0,
+        first_weight=0.2,
+        momentum=0.72,
         dual_share=0.4,
     ),
     "holes": Schedule(rounds=9, dual_share=0.5),
