@@ -1,7 +1,7 @@
 """Fit the noise estimator's regressions and penalties to simulated noise, and write `fitted.npz`.
 
-PYTHONPATH=benchmarks python -m fitting.noise_estimator DATA/train400 [levels] [penalties] [grey] [colour]
-    [camera]
+PYTHONPATH=benchmarks python -m fitting.noise_estimator DATA/train400 [levels] [penalties]
+    [grey] [colour] [camera]
 
 The later parts read pictures through the earlier ones. Errors are printed for held-out examples.
 """
