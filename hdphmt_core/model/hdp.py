@@ -286,10 +286,24 @@ class Franchise:
             (own - _log_rising(kappa + self.alpha, sizes[labels, states])).sum(axis=1)
         )
 
-    def resample_stickiness(self, counts: Counts, choices: Array, rng: Rng) -> "Franchise":
-        """Draw the stickiness among `choices`. The transitions are integrated out here too."""
+    def resample_stickiness(
+        self, counts: Counts, choices: Array, rng: Rng, alpha_mean: float | None = None
+    ) -> "Franchise":
+        """Draw the stickiness among `choices`, which are even in the logarithm.
+
+        The data tell little but its ratio to alpha. So if alpha's prior mean is given, the two are
+        then scaled together. The transitions are integrated out here too.
+        """
         logs = self.stickiness_log_likelihoods(counts, choices) + rng.gumbel(size=len(choices))
-        return attrs.evolve(self, stickiness=float(choices[logs.argmax()]))
+        drawn = attrs.evolve(self, stickiness=float(choices[logs.argmax()]))
+        if alpha_mean is None:
+            return drawn
+        scales = choices / drawn.stickiness
+        alphas = self.alpha * scales
+        log_prior = self.PRIOR_SHAPE * (np.log(alphas) - alphas / alpha_mean)  # of log alpha
+        logs = drawn._log_marginals(counts, scales) + log_prior + rng.gumbel(size=len(choices))
+        chosen = logs.argmax()
+        return attrs.evolve(self, alpha=float(alphas[chosen]), stickiness=float(choices[chosen]))
 
     def posterior(self, counts: Counts) -> tuple[Array, Array]:
         """The Dirichlet parameters of the root rows and of the child rows (eq. 50)."""
@@ -306,13 +320,18 @@ class Franchise:
 
     def log_marginal(self, counts: Counts) -> float:
         """log p(states) of states with these counts, with the transitions integrated out."""
+        return float(self._log_marginals(counts, np.ones(1))[0])
+
+    def _log_marginals(self, counts: Counts, scales: Array) -> Array:
+        """`log_marginal`, with alpha and the stickiness times each of the `scales`."""
         customers, n_roots = counts.rows, len(counts.root)
         rows, states = np.nonzero(customers)
         stays = (rows >= n_roots) & ((rows - n_roots) % len(self.state_weights) == states)
         prior = self.alpha * self.state_weights[states] + self.stickiness * stays
         masses = self.alpha + self.stickiness * (np.arange(len(customers)) >= n_roots)
-        cells = _log_rising(prior, customers[rows, states])
-        return float(cells.sum() - _log_rising(masses, customers.sum(axis=1)).sum())
+        cells = _log_rising(scales[:, None] * prior, customers[rows, states])
+        totals = _log_rising(scales[:, None] * masses, customers.sum(axis=1))
+        return np.asarray(cells.sum(axis=1) - totals.sum(axis=1))
 
     def _resample_alpha(
         self, sizes: Array, n_roots: int, n_tables: int, prior_mean: float, rng: Rng

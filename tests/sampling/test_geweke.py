@@ -31,7 +31,8 @@ def test_the_blocked_sampler_passes(noise, resample):
 
 
 def test_sticky_transitions_and_split_merge_moves_pass():
-    geweke_test(blocked(resample_stickiness=True, split_merge=2), Gaussian(), VECTORS, **BRIEF)
+    sampler = blocked(resample_stickiness=True, resample_concentrations=True, split_merge=2)
+    geweke_test(sampler, Gaussian(), VECTORS, **BRIEF)
 
 
 @pytest.mark.parametrize("length", [QUICK, pytest.param(THOROUGH, marks=pytest.mark.slow)])

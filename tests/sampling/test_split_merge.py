@@ -133,3 +133,16 @@ def test_moves_are_refused_where_they_would_be_wrong():
     sampler = BlockedGibbs(split_merge=1)
     with pytest.raises(ConfigError, match="clean data"):
         sampler.check(ZeroMeanGaussian(), noisy=True)
+
+
+def test_alpha_and_the_stickiness_are_drawn_from_their_joint_posterior():
+    rng, choices, weights = np.random.default_rng(0), 2.0 ** np.arange(12), np.array([0.7, 0.3])
+    counts = Counts(np.array([[1, 0]]), np.array([[[90, 3], [2, 40]]]), np.empty((2, 0)))
+    alphas = 2.0 ** np.arange(-8, 8)
+    logs = [[Franchise(weights, a, 1, k).log_marginal(counts) for k in choices] for a in alphas]
+    exact = np.exp(logs).sum(axis=1) * alphas**2 * np.exp(-2 * alphas / 5)
+    current, seen = Franchise(weights, 1.0, 1), []
+    for _ in range(1500):
+        current = current.resample_stickiness(counts, choices, rng, 5.0)
+        seen.append(current.alpha)
+    assert np.abs(np.equal.outer(seen, alphas).mean(axis=0) - exact / exact.sum()).max() < 0.04

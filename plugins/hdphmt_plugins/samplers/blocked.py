@@ -239,7 +239,8 @@ class BlockedGibbs(StickySampler):
         prior_means = (self.alpha, self.gamma) if self.resample_concentrations else None
         franchise = self._franchise(draw).resample(counts, rng, prior_means)
         if self.resample_stickiness:
-            franchise = franchise.resample_stickiness(counts, self.STICKINESSES, rng)
+            alpha_mean = self.alpha if self.resample_concentrations else None
+            franchise = franchise.resample_stickiness(counts, self.STICKINESSES, rng, alpha_mean)
         return franchise.draw(draw.transitions, draw.parameters, None)
 
     def _update(
