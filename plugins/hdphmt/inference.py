@@ -47,7 +47,8 @@ def marginals(
     Parameters
     ----------
     parents : array_like of shape (N,)
-        Each node's parent, or -1 for a root. A chain of N steps is ``np.arange(N) - 1``.
+        Each node's parent. A root has -1, or itself as in scikit-image's `max_tree`. A chain of N
+        steps is ``np.arange(N) - 1``.
     initial : array_like of shape (K,)
         The probabilities of a root's states.
     transitions : array_like of shape (K, K) or (L, K, K)
@@ -177,7 +178,7 @@ class _Problem:
         labels: ArrayLike | None,
     ) -> None:
         root, child = _numbers(initial, "initial"), _numbers(transitions, "transitions")
-        self.evidence = _numbers(log_evidence, "log_evidence")
+        links, self.evidence = _numbers(parents, "parents"), _numbers(log_evidence, "log_evidence")
         if root.ndim != 1 or not root.size:
             raise InputError(f"initial must have the shape (states,), not {root.shape}.")
         if child.ndim != 2 + (labels is not None) or child.shape[-2:] != 2 * root.shape:
@@ -185,9 +186,9 @@ class _Problem:
                 f"transitions must have the shape {2 * root.shape}, or with `labels` a stack of "
                 f"matrices, not {child.shape}."
             )
-        if self.evidence.shape != (np.size(parents), len(root)):
+        if self.evidence.shape != (links.size, len(root)):
             raise InputError(
-                f"log_evidence must have the shape {np.size(parents), len(root)}, a row for each "
+                f"log_evidence must have the shape {links.size, len(root)}, a row for each "
                 f"node, not {self.evidence.shape}."
             )
         if not self.evidence.max(initial=0) < np.inf:
@@ -199,7 +200,9 @@ class _Problem:
                 raise InputError(
                     f"{name} must be probabilities: none below 0, and each row's sum 1."
                 )
-        self.schedules = as_forest(len(self.evidence), None, parents, labels, "labels").schedules
+        if links.ndim == 1:
+            links = np.where(links == np.arange(len(links)), -1, links)
+        self.schedules = as_forest(len(self.evidence), None, links, labels, "labels").schedules
         self.engine = propagator(Transitions(root[None], child.reshape(-1, *child.shape[-2:])))
 
     def map(

@@ -98,3 +98,9 @@ def test_the_values_of_hidden_nodes_change_nothing(sampler, emission):
         assert fit.draws[0].counts.occupancy.sum() == pytest.approx(60)
         traces.append(fit.trace["log_likelihood"])
     assert_array_equal(*traces)
+
+
+def test_a_child_may_come_first_and_a_root_may_be_its_own_parent():
+    rest = [1, 0], [[0, 1], [1, 0]], np.zeros((2, 2))
+    for parents in [1, -1], [1, 1]:
+        assert list(inference.most_likely(parents, *rest)) == [1, 0]
