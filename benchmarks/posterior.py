@@ -4,6 +4,7 @@ import time
 import warnings
 from pathlib import Path
 
+import attrs
 import numpy as np
 import pandas as pd
 from parts import run_parts
@@ -11,17 +12,29 @@ from scipy import stats
 
 import hdphmt
 import hdphmt_core as core
+from hdphmt_plugins.emissions.gaussian import Gaussian
 
-N_ROWS, N_STATES, N_SETS, N_MIXED = 400, 32, 200, 40
+N_ROWS, N_STATES, N_SETS, N_MIXED = 400, 32, 200, 30
 PARENTS = {
     "chains": np.where(np.arange(N_ROWS) % 100, np.arange(N_ROWS) - 1, -1),
     "trees": np.maximum((np.arange(N_ROWS) - 4) // 2, -1),
 }
 
 
+@attrs.frozen(kw_only=True, eq=False)
+class FixedPrior(Gaussian):
+    """The default prior is scaled to the data, so no data can be drawn from it."""
+
+    scale: float = 3.0
+    degrees_of_freedom: float = 6.0
+
+    def bind(self, values: core.Array) -> "FixedPrior":
+        units = {"centre": np.zeros(2), "unit": np.ones(2), "correlation": np.eye(2)}
+        return attrs.evolve(self, mean_strength=0.01, **units)
+
+
 def from_the_prior(parents: core.Array, rng: core.Rng) -> tuple[core.Array, core.Array, core.Array]:
-    """Values, states and transitions. The emission's prior is scaled to the data when it is fitted,
-    so the states' Gaussians come from a fixed one."""
+    """Values, states and transitions, under the default sampler's prior and `FixedPrior`."""
     sampler = hdphmt.HDPHMT()._unfitted_task()._sampler()
     alpha, gamma, stickiness = sampler.sample_hyperparameters(rng)
     prior = alpha * core.sample_dirichlet(np.full(N_STATES, gamma / N_STATES), rng)
@@ -41,6 +54,16 @@ def from_the_prior(parents: core.Array, rng: core.Rng) -> tuple[core.Array, core
 
 
 def calibration(_: Path) -> None:
+    """Under the prior that made the data."""
+    _coverage(FixedPrior())
+
+
+def default_calibration(_: Path) -> None:
+    """The same data, with no option."""
+    _coverage(None)
+
+
+def _coverage(emission: Gaussian | None) -> None:
     """How often 90% intervals hold the truth. A reported state is its rows' commonest true one."""
     for shape, parents in PARENTS.items():
         held = {"dwell times": [], "transitions": [], "number of states": []}
@@ -48,7 +71,7 @@ def calibration(_: Path) -> None:
             values, truth, child = from_the_prior(
                 parents, np.random.default_rng([seed, len(shape)])
             )
-            model = hdphmt.HDPHMT(random_state=seed).fit(values, parents=parents)
+            model = hdphmt.HDPHMT(emission, random_state=seed).fit(values, parents=parents)
             states = model.predict(values, parents=parents)
             true = [
                 np.bincount(truth[states == state]).argmax() for state in range(model.n_states_)
@@ -156,4 +179,4 @@ def engine(_: Path) -> None:
 
 if __name__ == "__main__":
     with warnings.catch_warnings(action="ignore"), hdphmt.runtime(n_jobs=1):
-        run_parts([calibration, agreement, autoregression, engine])
+        run_parts([calibration, default_calibration, agreement, autoregression, engine])

@@ -255,11 +255,8 @@ def pass_up_chains(
             beliefs[node, state] -= peak
     for at in range(len(flat)):
         flat[at] = fast_exp(flat[at])
-    states, own, sent = (
-        np.arange(n_states).astype(np.uint16),
-        np.empty(n_states),
-        np.empty(upward.shape[1]),
-    )
+    states = np.arange(n_states).astype(np.uint16)
+    own, sent = np.empty(n_states), np.empty(upward.shape[1])
     totals = np.empty(n_nodes)
     for node in range(n_nodes - 1, -1, -1):
         above, direction, total = parent[node], label[node], 0.0
@@ -295,11 +292,8 @@ def marginalise_chains(
     """`marginalise_downward` node by node. `downward` stacks the transitions, padded likewise."""
     use_widest_vectors()
     n_nodes, n_states = beliefs.shape
-    states, ratios, prior = (
-        np.arange(n_states).astype(np.uint16),
-        np.empty(n_states),
-        np.empty(downward.shape[1]),
-    )
+    states = np.arange(n_states).astype(np.uint16)
+    ratios, prior = np.empty(n_states), np.empty(downward.shape[1])
     for node in range(n_nodes):
         above, direction, total = parent[node], label[node], 0.0
         if above < 0:

@@ -212,11 +212,8 @@ class CompiledPropagator(Propagator):
     def _chain_strips(self) -> tuple[Array, Array]:
         """For the way up, and for the way down."""
         child = self.transitions.child
-        width = (
-            NARROW_STRIP
-            if self.transitions.n_states <= MIDDLE_STRIP - NARROW_STRIP
-            else MIDDLE_STRIP
-        )
+        is_narrow = self.transitions.n_states <= MIDDLE_STRIP - NARROW_STRIP
+        width = NARROW_STRIP if is_narrow else MIDDLE_STRIP
         return _strips(child.mT, width, np.float64), _strips(child, width, np.float64)
 
     @cached_property
@@ -259,22 +256,7 @@ class CompiledPropagator(Propagator):
         self.check(schedule, evidence)
         n_nodes, n_states = len(schedule.nodes), self.transitions.n_states
         if schedule.most_children == 1:
-            beliefs, matrices = (
-                np.array(evidence, np.float64, order="C"),
-                self._matrices_in(np.dtype(float)),
-            )
-            tree, sent = (
-                (schedule.parent, schedule.label),
-                _scratch.table(beliefs.shape, beliefs.dtype),
-            )
-            log_likelihood = messages.pass_up_chains(
-                beliefs, *tree, matrices.root, self._chain_strips[0], sent
-            )
-            return (
-                _Upward(log_likelihood, beliefs, sent, matrices)
-                if log_likelihood > -np.inf
-                else None
-            )
+            return self._up_chains(schedule, np.array(evidence, np.float64, order="C"))
         table, index, coefficients = _factors(evidence)
         dtype = self._precision(schedule, table, coefficients)
         matrices = self._matrices_in(dtype)
@@ -304,6 +286,15 @@ class CompiledPropagator(Propagator):
             sent,
         )
         is_trusted = math.isfinite(log_likelihood)
+        return _Upward(log_likelihood, beliefs, sent, matrices) if is_trusted else None
+
+    def _up_chains(self, schedule: Schedule, beliefs: Array) -> _Upward | None:
+        matrices = self._matrices_in(beliefs.dtype)
+        sent = _scratch.table(beliefs.shape, beliefs.dtype)
+        log_likelihood = messages.pass_up_chains(
+            beliefs, schedule.parent, schedule.label, matrices.root, self._chain_strips[0], sent
+        )
+        is_trusted = log_likelihood > -np.inf
         return _Upward(log_likelihood, beliefs, sent, matrices) if is_trusted else None
 
     def _leaf_messages(self, table: Array, matrices: _Matrices) -> Array:

@@ -495,14 +495,12 @@ class HDPHMT(ShowsChains, TransformerMixin, BaseEstimator):  # type: ignore[misc
         model._results, model.n_states = (task, content["summary"]), task.n_states
         model._columns, model._words = content.get("columns"), dict(content.get("words", ()))
         model._families = content.get("families", (task.emission.name,) * model.n_features_in_)
-        model._needs = content.get(
-            "needs", ("directions",) * (len(task.estimate.transitions.child) > 1)
-        )
-        if isinstance(task.emission, HeavyTailed):  # which the search chose, and may choose again
+        has_directions = len(task.estimate.transitions.child) > 1
+        model._needs = content.get("needs", ("directions",) * has_directions)
+        # A clone is to choose as this model did.
+        if isinstance(task.emission, HeavyTailed):
             model.emission = task.emission.gaussian
-        elif model._words or set(model._families) != {
-            task.emission.name
-        }:  # so that a clone has them
+        elif model._words or set(model._families) != {task.emission.name}:
             model.emission, model.families = None, list(model._families)
         return model
 

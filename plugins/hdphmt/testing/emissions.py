@@ -55,10 +55,8 @@ def check_emission(unbound: Emission, example: Array | None) -> Iterator[str]:
     expect_reference("log_likelihood", lambda: emission.log_likelihood(parameters, values))
     yield "compiled equals NumPy"
     with registered(emission):
-        stored, its_parameters = (
-            reloaded(emission, "bind"),
-            reloaded(parameters, "sample_parameters"),
-        )
+        stored = reloaded(emission, "bind")
+        its_parameters = reloaded(parameters, "sample_parameters")
     expect_close(
         stored.log_likelihood(its_parameters, values),
         emission.log_likelihood(parameters, values),
@@ -109,9 +107,8 @@ def without_parents(emission: Emission) -> Emission:
     """A conditional emission as a plain one, in which all values have the same parent."""
     if not isinstance(emission, ConditionalEmission):
         return emission
-    return (_ConjugateSiblings if isinstance(emission, ConjugateEmission) else _Siblings)(
-        inner=emission
-    )
+    plain = _ConjugateSiblings if isinstance(emission, ConjugateEmission) else _Siblings
+    return plain(inner=emission)
 
 
 @attrs.frozen(kw_only=True, eq=False)

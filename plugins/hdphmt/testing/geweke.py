@@ -224,15 +224,8 @@ def geweke_test(
     emission, rng = bind(emission, chain), np.random.default_rng(random_state)
     sampler = attrs.evolve(sampler, burn_in=0)  # what it does while burning in need not be exact
     sampler.check(emission, noisy=noise is not None)
-    model = _Model(
-        sampler,
-        emission,
-        forest,
-        noise,
-        missing,
-        n_states or sampler.max_states,
-        chain.seen_by(emission)[:0],
-    )
+    n_states, no_values = n_states or sampler.max_states, chain.seen_by(emission)[:0]
+    model = _Model(sampler, emission, forest, noise, missing, n_states, no_values)
     with runtime(n_jobs=1):
         prior = [model.statistics(model.forward(rng), rng) for _ in range(chains * steps)]
         swept = [model.statistics(s, rng) for _ in range(chains) for s in model.chain(steps, rng)]

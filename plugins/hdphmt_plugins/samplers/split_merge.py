@@ -79,11 +79,8 @@ class Moves:
         shape = len(old.root), len(old.child), len(statistics)
         moves = count_transitions(self.links.parent, self.links.label, states, shape)
         split = Assignment(states, Counts(*moves, statistics), undealt.franchise)
-        log_ratio = (
-            self._log_odds(split, merged, pair)
-            - log_deal
-            + SPLIT_HEAT * self.heat * float(_entropy(*split.counts.occupancy[pair]))
-        )
+        log_ratio = self._log_odds(split, merged, pair) - log_deal
+        log_ratio += SPLIT_HEAT * self.heat * float(_entropy(*split.counts.occupancy[pair]))
         return split if log_ratio > -rng.standard_exponential() else None
 
     def _merge(self, split: Assignment, rng: Rng) -> Assignment | None:
@@ -104,11 +101,8 @@ class Moves:
         if not least <= 0:
             return None
         anchors = np.array([rng.choice(np.flatnonzero(split.states == state)) for state in pair])
-        return (
-            merged
-            if self._dealer(split, pair).deal(anchors, rng, None, least)[1] >= least
-            else None
-        )
+        log_deal = self._dealer(split, pair).deal(anchors, rng, None, least)[1]
+        return merged if log_deal >= least else None
 
     def _log_odds(
         self, split: Assignment, merged: Assignment, pair: Array, partners: Array | None = None
@@ -129,15 +123,11 @@ class Moves:
 
     def _score(self, assignment: Assignment, pair: Array, proposal: Array) -> float:
         """log p(states, weights), less the log density of the pair's shares in Beta(proposal)."""
-        franchise = assignment.franchise
+        franchise, counts = assignment.franchise, assignment.counts
         weights = franchise.state_weights
-        shares = (franchise.gamma / len(weights) - proposal) @ np.log(
-            weights[pair] / weights[pair].sum()
-        )
-        states = (
-            franchise.log_marginal(assignment.counts)
-            - self.switch_cost * assignment.counts.switches
-        )
+        log_shares = np.log(weights[pair] / weights[pair].sum())
+        shares = (franchise.gamma / len(weights) - proposal) @ log_shares
+        states = franchise.log_marginal(counts) - self.switch_cost * counts.switches
         return float(states + shares + betaln(*proposal))
 
     def _partners(self, assignment: Assignment, state: int) -> Array:

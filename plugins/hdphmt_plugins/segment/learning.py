@@ -84,8 +84,7 @@ class Decoder:
 
 
 def for_emission(rows: Observed, emission: Emission) -> Observed:
-    """With the missing column of precisions, if the emission has heavy tails and the rows lack
-    it."""
+    """With the empty column of precisions that an emission with heavy tails reads."""
     if not isinstance(emission, HeavyTailed) or rows.values.shape[1] > len(emission.gaussian.unit):
         return rows
     if rows.censored is not None:
@@ -161,9 +160,8 @@ class Planner:
         if last.kind == "drift" and are_far.all() and len(are_far) < self.sampler.max_states:
             # Their number is plain. Tempering enough to find it would lose brief visits to them.
             last = attrs.evolve(last, weight=weight or correlation.MAX_DRIFT_WEIGHT)
-            return self._searched(
-                last, self.n_states or int(levels.max()) + 1, None if self.n_states else levels
-            )
+            if not self.n_states:
+                return self._searched(last, len(are_far), levels)
         return self._searched(last, self.n_states)
 
     def _searched(
@@ -188,11 +186,8 @@ class Planner:
     def _search(self, emission: ConjugateEmission, rows: Observed, seed: Array | None) -> Search:
         sampler, choices = self.sampler, np.zeros(1)
         if isinstance(sampler, StickySampler):
-            choices = (
-                sampler.STICKINESSES
-                if sampler.resample_stickiness
-                else np.array([sampler.stickiness])
-            )
+            fixed = np.array([sampler.stickiness])
+            choices = sampler.STICKINESSES if sampler.resample_stickiness else fixed
         return Search(emission, rows, sampler, choices, self.rng, seed)
 
     def _with_best_tails(self, plan: Plan) -> Plan:
@@ -208,9 +203,8 @@ class Planner:
         emission = HeavyTailed(gaussian=self.emission)
         search = self._search(emission, for_emission(plan.described, emission), plan.start.states)
         start = search.best(None)
-        if start.n_states < plan.start.n_states and search.evidence(start) > plan.search.evidence(
-            plan.start
-        ):
+        gain = search.evidence(start) - plan.search.evidence(plan.start)
+        if start.n_states < plan.start.n_states and gain > 0:
             return Plan(plan.treatment, start.emission, search.rows, None, search, start, True)
         return plan
 
@@ -252,11 +246,9 @@ def best_estimate(fit: Fit, plan: Plan, n_kept: int, rng: Rng) -> tuple[Decoder,
         draw = draws[min(chain, key=lambda at: (len(draws[at].state_weights), -scores[at]))]
         path = data.per_node(Inference(emission, draw).most_likely)
         draw = polished(draw.take(np.union1d(path, np.arange(n_kept))), emission, data, rng)
-        groups = (
-            _alike_states(emission, draw, rng)
-            if plan.is_grouped and not n_kept
-            else np.arange(len(draw.state_weights))
-        )
+        groups = np.arange(len(draw.state_weights))
+        if plan.is_grouped and not n_kept:
+            groups = _alike_states(emission, draw, rng)
         decoders.append(Decoder(plan.treatment, emission, draw, groups))
         paths.append(groups[data.per_node(Inference(emission, draw).most_likely)])
     agreement = min((adjusted_rand_score(*pair) for pair in combinations(paths, 2)), default=None)
@@ -271,6 +263,7 @@ def polished(draw: Draw, emission: Emission, data: Dataset, rng: Rng) -> Draw:
     if not isinstance(emission, ConjugateEmission):
         return draw
     last, has_gaps = -np.inf, data.observed[0].has_gaps
+    least_gain = max(MIN_GAIN, MIN_ROW_GAIN * data.n_nodes)
     for done in range(int(np.clip(MAX_EM_ROWS // data.n_nodes, 3, MAX_EM_ROUNDS))):
         inference, seed = Inference(emission, draw), int(rng.integers(2**63))
         tally = data.total(lambda batch: inference.expect(batch, seed))  # noqa: B023
@@ -278,9 +271,7 @@ def polished(draw: Draw, emission: Emission, data: Dataset, rng: Rng) -> Draw:
         if has_gaps and done and draw.counts:
             counts = counts * (2 / (done + 2)) + draw.counts * (done / (done + 2))
         draw = maximise(emission, draw, counts)
-        if not has_gaps and abs(tally.log_likelihood - last) < max(
-            MIN_GAIN, MIN_ROW_GAIN * data.n_nodes
-        ):
+        if not has_gaps and abs(tally.log_likelihood - last) < least_gain:
             break
         last = tally.log_likelihood
     return draw
@@ -326,26 +317,22 @@ def numbered(decoder: Decoder, rows: Observed, n_kept: int, labels: Array) -> tu
     unused = free[len(sizes) - n_labels :]
     groups = np.r_[numbers[decoder.groups], unused]
     order = np.r_[np.arange(len(decoder.groups)), -np.ones_like(unused)][np.argsort(groups)]
-    return attrs.evolve(decoder, draw=decoder.draw.take(order), groups=np.sort(groups)), numbers[
-        states
-    ]
+    decoder = attrs.evolve(decoder, draw=decoder.draw.take(order), groups=np.sort(groups))
+    return decoder, numbers[states]
 
 
 def aligned(
     draw: Draw, problem: Problem, states: Array, n_states: int, n_kept: int
 ) -> tuple[Draw, Array]:
-    """The draw with first the best match for each of the rows' `states`, and then the others by
-    size.
+    """The draw with the best matches for the rows' `states` first, and its others by size.
 
     Also the one of those `states` that each of its own stands for (K,), or -1 if it has no row.
     """
     from scipy.optimize import linear_sum_assignment
 
     used, own = occupied(draw, n_kept), np.eye(n_states)
-    inference, overlap = (
-        Inference(problem.emission, draw, None, used),
-        np.zeros((len(draw.state_weights), n_states)),
-    )
+    inference = Inference(problem.emission, draw, None, used)
+    overlap = np.zeros((len(draw.state_weights), n_states))
     overlap[used] = problem.data.total(
         lambda b: inference.marginals(b).probabilities.T @ own[states[b.schedule.nodes]]
     )
@@ -359,8 +346,7 @@ def aligned(
 
 
 def of_own_columns(draw: Draw, like: Parameters | None) -> Draw:
-    """Without its statistics, and with its parameters cut to the shapes of `like`, if there are
-    features."""
+    """Without statistics, and with the features' parameters cut off to the shapes of `like`."""
     parameters, counts = draw.parameters, draw.counts
     if like:
         parameters = {

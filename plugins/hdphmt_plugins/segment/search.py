@@ -91,12 +91,8 @@ class Search:
         """The best of the descents from the first states: with `n_states`, or with any number."""
         self.visited, found = [], []
         fewest, limit = max(n_states or 1, self.n_labels), self.sampler.max_states
-        n_seeds = min(
-            limit,
-            MAX_SEEDS,
-            int(len(self.rows) / (MIN_ROWS_PER_COLUMN * self.rows.values.shape[1])),
-        )
-        n_seeds = max(MIN_SEEDS, n_seeds, 2 * fewest)
+        affordable = int(len(self.rows) / (MIN_ROWS_PER_COLUMN * self.rows.values.shape[1]))
+        n_seeds = max(min(limit, MAX_SEEDS, affordable), MIN_SEEDS, 2 * fewest)
         for states in seedings(self.rows, n_seeds, self.rng) if self.seed is None else [self.seed]:
             path = self._descent(self._partition(self._labelled(states)), fewest)
             scored = [(self.evidence(p), p) for p in path if p.n_states <= max(limit, fewest)]
@@ -162,10 +158,8 @@ class Search:
         are, or else from a rough fit to the states."""
         values, rows, excess = self._values, self.rows, 0.0
         if rows.has_gaps:
-            draw = (
-                draw
-                or self._judged(states, self._counts(self._roughly_filled(states), states)).draw
-            )
+            if draw is None:
+                draw = self._judged(states, self._counts(self._roughly_filled(states), states)).draw
             inference, seed = Inference(self.emission, draw), int(self.rng.integers(2**63))
             values = self.data.per_node(
                 lambda b: inference.complete(b, states[b.schedule.nodes], seed)
@@ -189,10 +183,8 @@ class Search:
         return values
 
     def _counts(self, values: Array, states: Array) -> Counts:
-        rows, shape = (
-            self.rows,
-            (self.data.n_root_labels, self.data.n_child_labels, int(states.max()) + 1),
-        )
+        rows, data = self.rows, self.data
+        shape = data.n_root_labels, data.n_child_labels, int(states.max()) + 1
         sums = self.emission.hard_statistics(rows.present(values), rows.present(states), shape[2])
         moves = count_transitions(rows.forest.parent, rows.forest.label, states, shape)
         return Counts(*moves, rows.weight * sums)
@@ -207,22 +199,19 @@ class Search:
 
     def _log_prior(self, counts: Counts, like: Franchise) -> float:
         """log p(states), if the global weights are even."""
-        even = attrs.evolve(
-            like, state_weights=np.full(len(counts.statistics), 1 / len(counts.statistics))
-        )
+        n_states = len(counts.statistics)
+        even = attrs.evolve(like, state_weights=np.full(n_states, 1 / n_states))
         return even.log_marginal(counts) - self.rows.switch_cost * counts.switches
 
     def _merged(self, current: Partition, n_merges: int) -> Partition:
         states, counts, marginal = current.states, current.counts, current.emission.log_marginal
         own, (later, earlier) = marginal(counts.statistics), np.tril_indices(current.n_states, -1)
         loss = np.full((len(own), len(own)), np.inf)
-        for part in np.array_split(
-            np.arange(len(later)), 1 + len(later) * counts.statistics.shape[1] // 2**18
-        ):
+        n_parts = 1 + len(later) * counts.statistics.shape[1] // 2**18
+        for part in np.array_split(np.arange(len(later)), n_parts):
             one, other = later[part], earlier[part]
-            loss[one, other] = (
-                own[one] + own[other] - marginal(counts.statistics[one] + counts.statistics[other])
-            )
+            joined = marginal(counts.statistics[one] + counts.statistics[other])
+            loss[one, other] = own[one] + own[other] - joined
         for done in range(1, n_merges + 1):
             loss[: self.n_labels] = np.inf
             best = np.argsort(loss, axis=None)[: min(CANDIDATE_MERGES, np.isfinite(loss).sum())]
@@ -231,11 +220,8 @@ class Search:
             moves = attrs.evolve(counts, statistics=counts.statistics[:, :0])
             priors = [self._log_prior(pooled(moves, into), current.franchise) for into in maps]
             chosen = int(np.argmax(priors - loss.flat[best]))
-            (gone, kept), states, counts = (
-                pairs[chosen],
-                maps[chosen][states],
-                pooled(counts, maps[chosen]),
-            )
+            gone, kept = pairs[chosen]
+            states, counts = maps[chosen][states], pooled(counts, maps[chosen])
             if done < n_merges:
                 own[kept] += own[gone] - loss[gone, kept]
                 own, loss = np.delete(own, gone), np.delete(np.delete(loss, gone, 0), gone, 1)

@@ -94,15 +94,10 @@ class Segment(Task):
     def migrate(cls, stored: dict[str, Any], version: int) -> dict[str, Any]:
         if version > 1:
             return stored
-        own = {
-            key: stored[key]
-            for key in stored.keys() - {"learned", "chosen", "stickiness", "agreement"}
-        }
-        fit, estimate, n_states = (
-            stored["learned"],
-            stored["chosen"],
-            len(stored["chosen"].state_weights),
-        )
+        gone = {"learned", "chosen", "stickiness", "agreement"}
+        own = {key: stored[key] for key in stored.keys() - gone}
+        fit, estimate = stored["learned"], stored["chosen"]
+        n_states = len(estimate.state_weights)
         fit = attrs.evolve(fit, burn_in=stored["sampler"].burn_in_sweeps)
         if stored.get("stickiness") is not None:  # the earliest files' draws are not numbered alike
             slots = (np.arange(len(draw.state_weights)) for draw in fit.draws)
@@ -156,30 +151,23 @@ class Segment(Task):
             Planner(emission, self._sampler(), rows, sample, self.n_states, rng)
         )
         problem = Problem(Dataset([plan.described]), plan.emission)
+        starts = learning.starts(plan, sampler, self.initial_states, rng)
+        most_states = 0 if plan.n_states else self.most_states
         fit = run_chains(
-            *(sampler, problem, rng, learning.starts(plan, sampler, self.initial_states, rng)),
-            most_states=0 if plan.n_states else self.most_states,
-            most_sweeps=self.most_sweeps,
+            sampler, problem, rng, starts, most_states=most_states, most_sweeps=self.most_sweeps
         )
         is_plain = plan.treatment.kind == "independent"
         decoder, agreement = learning.best_estimate(fit, plan, n_kept, rng)
         _warn(sampler, fit, agreement, is_fixed=bool(plan.n_states))
         if is_sampled:
             rows = cut(rows, PIECE_ROWS)
-            whole = for_emission(
-                plan.treatment.described(dequantised(rows, emission, rng)), plan.emission
-            )
-            decoder, fit = _continued(
-                decoder, fit, sampler, Problem(Dataset([whole]), plan.emission), rng
-            )
+            whole = plan.treatment.described(dequantised(rows, emission, rng))
+            data = Dataset([for_emission(whole, plan.emission)])
+            decoder, fit = _continued(decoder, fit, sampler, Problem(data, plan.emission), rng)
         decoder, states = learning.numbered(decoder, rows, n_kept, labels)
-        draws, draw_states = zip(
-            *(
-                learning.aligned(d, problem, states[sample], decoder.n_states, n_kept)
-                for d in fit.draws
-            ),
-            strict=True,
-        )
+        reported = states[sample], decoder.n_states, n_kept
+        aligned = (learning.aligned(draw, problem, *reported) for draw in fit.draws)
+        draws, draw_states = zip(*aligned, strict=True)
 
         estimate = decoder.draw
         if is_merged := decoder.n_states < len(decoder.groups):
@@ -188,15 +176,14 @@ class Segment(Task):
             estimate = maximise(plan.emission, first, pooled(estimate.counts, decoder.groups))
         like = None if is_plain else emission.initial_parameters(rows.present(rows.values), 1, rng)
         is_own = is_plain and plan.treatment.weight == 1 and not is_merged
+        decoder = attrs.evolve(decoder, draw=attrs.evolve(decoder.draw, counts=None))
         return attrs.evolve(
             self,
             emission=plan.emission if is_plain else emission,
             chains=attrs.evolve(fit, draws=tuple(learning.of_own_columns(d, like) for d in draws)),
             estimate=attrs.evolve(learning.of_own_columns(estimate, like), counts=None),
             draw_states=draw_states,
-            decoder=None
-            if is_own
-            else attrs.evolve(decoder, draw=attrs.evolve(decoder.draw, counts=None)),
+            decoder=None if is_own else decoder,
             treatment=plan.treatment,
         )
 
@@ -213,8 +200,7 @@ class Segment(Task):
         return StateSummary.of(observed, self.most_likely(observed), n_states, self.emission)
 
     def score(self, observed: Observed) -> float:
-        """The log of the likelihood averaged over the kept draws: never tempered, and of no
-        features."""
+        """The log of the rows' own, untempered likelihood, averaged over the kept draws."""
         data = Dataset([for_emission(observed, self.emission)])
         each = [data.total(Inference(self.emission, d).log_likelihood) for d in self.chains.draws]
         return float(np.logaddexp.reduce(each) - np.log(len(each)))
@@ -273,15 +259,10 @@ class Segment(Task):
     def _planned(self, planner: Planner) -> tuple[Sampler, Plan]:
         """The search is repeated with twice the truncation for as long as it fills it."""
         plan, limit = planner.plan(self.correlation, self.tempering), planner.sampler.max_states
-        if (
-            not plan.n_states
-            and plan.start
-            and plan.start.n_states > FULL_SHARE * limit
-            and 2 * limit <= self.most_states
-        ):
-            return self._planned(
-                attrs.evolve(planner, sampler=attrs.evolve(planner.sampler, max_states=2 * limit))
-            )
+        is_full = plan.start and plan.start.n_states > FULL_SHARE * limit
+        if is_full and not plan.n_states and 2 * limit <= self.most_states:
+            wider = attrs.evolve(planner.sampler, max_states=2 * limit)
+            return self._planned(attrs.evolve(planner, sampler=wider))
         # The moves know nothing of a fixed number of states, or of labels.
         is_pinned = plan.n_states or planner.rows.known is not None
         sampler = planner.sampler.without_moves() if is_pinned else planner.sampler
