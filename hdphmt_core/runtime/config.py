@@ -51,14 +51,13 @@ def override(table: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, 
 
     Tables merge. Naming another part drops the old one's settings, except those that it shares.
     """
-    changed: Any = dict(table)
+    changed = dict(table)
     for key, value in changes.items():
-        *path, last = key.split(".")
-        for step in reversed([*path[1:], last] if path else []):
+        first, *inner = key.split(".")
+        for step in reversed(inner):
             value = {step: value}
-        first = path[0] if path else last
         changed[first] = _merged(changed.get(first), value, key)
-    return cast(dict[str, Any], changed)
+    return changed
 
 
 def _merged(old: Any, new: Any, key: str) -> Any:
@@ -74,9 +73,7 @@ def _merged(old: Any, new: Any, key: str) -> Any:
     if not (isinstance(old, Mapping) and isinstance(new, Mapping)):
         return new
     if new.get("name", old.get("name")) != old.get("name"):
-        parts = [
-            entry.part for (_, name), entry in registry().entries.items() if name == new["name"]
-        ]
+        parts = [one.part for one in registry().entries.values() if one.part.name == new["name"]]
         shared = {setting for part in parts for setting in setting_fields(part)}
         old = {setting: value for setting, value in old.items() if setting in shared}
     return override(old, new)
@@ -92,12 +89,9 @@ def build(wanted: Callable[..., Built], table: Any, folder: Path = Path()) -> Bu
         converter.register_structure_hook(scalar, _scalar)
     converter.register_structure_hook(Path, lambda value, _: folder / _path(value))
     converter.register_structure_hook_func(partial(_is_generic, Literal), _choice)
+    converter.register_structure_hook_func(partial(_is_generic, tuple), partial(_tuple, converter))
     converter.register_structure_hook_func(
-        partial(_is_generic, tuple), lambda value, kind: _tuple(converter, value, kind)
-    )
-    converter.register_structure_hook_func(
-        lambda kind: isinstance(kind, type) and attrs.has(kind),
-        lambda value, kind: _record(converter, value, kind),
+        lambda kind: isinstance(kind, type) and attrs.has(kind), partial(_record, converter)
     )
     try:
         return converter.structure(table, cast(type[Built], wanted))

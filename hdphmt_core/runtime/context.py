@@ -12,7 +12,7 @@ import attrs
 from hdphmt_core.errors import InputError
 from hdphmt_core.interfaces.backend import Backend
 from hdphmt_core.runtime.execution import Cluster, Report, current_runtime, running, threads_for
-from hdphmt_core.runtime.plugin_files import plugin_files
+from hdphmt_core.runtime.registry import plugin_files
 
 
 @contextmanager

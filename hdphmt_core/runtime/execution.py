@@ -61,21 +61,8 @@ class _Bar(tqdm):  # type: ignore[type-arg]
 def progress(items: Iterable[Item], description: str, total: int | None = None) -> Iterable[Item]:
     """Report on standard error while `items` are consumed, if the runtime asks for it.
 
-    A terminal gets a bar, and a log file a line now and then.
-
-    Parameters
-    ----------
-    items : iterable
-        What is worked through.
-    description : str
-        A word for it.
-    total : int, optional
-        Their number, if they have no length.
-
-    Returns
-    -------
-    iterable
-        The same items.
+    A terminal gets a bar, and a log file a line now and then. Give the `total` of items that have
+    no length.
     """
     wanted = _current.get().progress
     if callable(wanted):
@@ -113,21 +100,8 @@ def parallel_map(
 ) -> Generator[Result, None, None]:
     """Apply `function` on the runtime's threads, and yield the results in order.
 
-    Only a few results are held at once. A map inside a map runs serially, unless `at_once` is set.
-
-    Parameters
-    ----------
-    function : callable
-        Of one item.
-    items : iterable
-        What to map over.
-    at_once : int, optional
-        For items that take much memory: how many run at a time. They share the threads out.
-
-    Yields
-    ------
-    object
-        Each result.
+    Only a few results are held at once. A map inside a map runs serially. For items that take much
+    memory, `at_once` limits how many run at a time, and they share the threads out.
 
     Examples
     --------
@@ -161,24 +135,10 @@ def parallel_map(
 def distribute(
     function: Callable[[Item], Result], items: Iterable[Item], chunk: int | None = None
 ) -> Iterator[Result]:
-    """Map a function over items that are each seconds of work or more.
+    """Map a function over items that are each seconds of work or more, and keep their order.
 
     They go to the runtime's cluster if it has one. Otherwise they run here in turn, each on all the
-    threads.
-
-    Parameters
-    ----------
-    function : callable
-        Of one item.
-    items : iterable
-        What to map over.
-    chunk : int, optional
-        For lighter items: they go to a worker so many at a time, or here to a thread each.
-
-    Returns
-    -------
-    iterator
-        The results, in order.
+    threads. Lighter items go to a worker a `chunk` at a time, or here to a thread each.
     """
     cluster = _current.get().cluster
     if cluster is None:
@@ -197,13 +157,7 @@ def for_worker(function: Callable[[Item], Result], threads: int = 1) -> Callable
 
 
 def thread_count() -> int:
-    """Say how many threads the present call may use.
-
-    Returns
-    -------
-    int
-        For a library that has threads of its own.
-    """
+    """Say how many threads the present call may use, for a library that has its own."""
     return _current.get().threads or threads_for(-1)
 
 

@@ -1,7 +1,5 @@
 """The pluggy hooks: one per kind of part, each returning a list of classes."""
 
-from collections.abc import Iterable
-
 import pluggy
 
 from hdphmt_core.interfaces.backend import Backend
@@ -35,57 +33,5 @@ INTERFACES: dict[str, type[Part]] = {
     "hdphmt_backends": Backend,
 }
 
-
-@hookspec
-def hdphmt_features() -> Iterable[type[FeatureTransform]] | None:
-    """Feature transforms."""
-
-
-@hookspec
-def hdphmt_emissions() -> Iterable[type[Emission]] | None:
-    """Emission families."""
-
-
-@hookspec
-def hdphmt_topologies() -> Iterable[type[Topology]] | None:
-    """Tree topologies."""
-
-
-@hookspec
-def hdphmt_samplers() -> Iterable[type[Sampler]] | None:
-    """Samplers and other learners."""
-
-
-@hookspec
-def hdphmt_noise_models() -> Iterable[type[NoiseModel]] | None:
-    """Noise models."""
-
-
-@hookspec
-def hdphmt_stages() -> Iterable[type[Stage]] | None:
-    """Stages of a denoiser."""
-
-
-@hookspec
-def hdphmt_operators() -> Iterable[type[Operator]] | None:
-    """Linear operators, such as blurs."""
-
-
-@hookspec
-def hdphmt_heads() -> Iterable[type[Head]] | None:
-    """Heads of a categorizer."""
-
-
-@hookspec
-def hdphmt_formats() -> Iterable[type[Format]] | None:
-    """File formats."""
-
-
-@hookspec
-def hdphmt_tasks() -> Iterable[type[Task]] | None:
-    """Tasks."""
-
-
-@hookspec
-def hdphmt_backends() -> Iterable[type[Backend]] | None:
-    """Back ends."""
+# For pluggy: no hook takes an argument.
+SPECIFICATIONS = type("Hooks", (), {hook: hookspec(lambda self: None) for hook in INTERFACES})

@@ -30,16 +30,16 @@ def load_task(task: str, preset: Preset, settings: Mapping[str, Any] | None = No
     except ConfigError as error:
         raise ConfigError(f"preset {os.fspath(preset)!r}: {error}") from None
     own = {} if path.parent == SHIPPED / task else _unlike_shipped(task, table)
-    return built.given(own | dict(_leaves(as_settings(settings))))
+    return built.given(own | dict(leaves(as_settings(settings))))
 
 
-def _leaves(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
+def leaves(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
     """The single settings within a table, by dotted key."""
     if not isinstance(value, Mapping | list | tuple):
         yield key, value
         return
     for step, item in value.items() if isinstance(value, Mapping) else enumerate(value):
-        yield from _leaves(item, f"{key}.{step}".lstrip("."))
+        yield from leaves(item, f"{key}.{step}".lstrip("."))
 
 
 def _unlike_shipped(task: str, table: Mapping[str, Any]) -> dict[str, Any]:
@@ -47,9 +47,9 @@ def _unlike_shipped(task: str, table: Mapping[str, Any]) -> dict[str, Any]:
     shipped = [
         setting
         for path in (SHIPPED / task).glob("*.toml")
-        for setting in _leaves(expand({"task": task, **read_toml(path)}, path.parent))
+        for setting in leaves(expand({"task": task, **read_toml(path)}, path.parent))
     ]
-    own = {key: value for key, value in _leaves(table) if (key, value) not in shipped}
+    own = {key: value for key, value in leaves(table) if (key, value) not in shipped}
     own.pop("prior", None)  # a preset that trains a prior may also name it
     return own
 
@@ -64,7 +64,7 @@ def build_task(table: Mapping[str, Any], folder: Path = Path()) -> Task:
     settings = dict(table)
     if settings.get("prior") == "":  # TOML has no null with which to drop an inherited prior
         del settings["prior"]
-    for key, value in _leaves(settings):
+    for key, value in leaves(settings):
         if key.startswith(("stages.", "passes.")) and str(value) in _REMOVED_STAGES:
             raise ConfigError(
                 f"{value!r} no longer exists. Take it out of {key.partition('.')[0]}: the last "

@@ -93,11 +93,8 @@ def _checked(image: Any, axes: str | None, name: str) -> Array:
     own = axes or {1: "X", 2: "YX"}.get(pixels.ndim, "YXC")
     has_channels = "C" in own and pixels.ndim == len(own)
     viewed = np.moveaxis(pixels, own.index("C"), -1) if has_channels else pixels[..., None]
-    if (
-        viewed.ndim - 1 != len(own.replace("C", ""))
-        or not viewed.size
-        or viewed.shape[-1] > MAX_CHANNELS
-    ):
+    has_sides = viewed.ndim - 1 == len(own.replace("C", ""))
+    if not has_sides or not viewed.size or viewed.shape[-1] > MAX_CHANNELS:
         wanted = f"Its axes should be {axes}" if axes else 'For volumes, give axes="ZYX"'
         raise InputError(
             f"{name} has the shape {pixels.shape}. A picture is (height, width), or "
@@ -145,9 +142,7 @@ def number_labels(labels: Any, n_pictures: int) -> tuple[Array, Array]:
         if isinstance(label, float | np.floating) and np.isnan(label):
             raise InputError(f"the label of picture {items.index(label)} is missing (NaN).")
     if len(distinct) < 2:
-        found = (
-            f"every picture is labelled '{distinct[0]}'" if distinct else "there are no pictures"
-        )
+        found = f"every picture is labelled '{items[0]}'" if items else "there are no pictures"
         raise InputError(f"{found}. A categorizer needs at least two categories.")
     try:
         distinct = sorted(distinct)

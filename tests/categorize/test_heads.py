@@ -7,8 +7,7 @@ from sklearn.linear_model import Ridge
 from hdphmt._presets import load_task
 from hdphmt._scenes import Pictures
 from hdphmt_core import Dataset, Inference, sample_trees
-from hdphmt_plugins.categorize.calibration import fit_sharpness
-from hdphmt_plugins.categorize.fisher import FisherVector, fit_ridge
+from hdphmt_plugins.categorize.heads import FisherVector, fit_ridge, fit_sharpness
 from hdphmt_plugins.emissions.diagonal_gaussian import DiagonalGaussian
 from textures import QUICK, textures
 

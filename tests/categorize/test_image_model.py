@@ -20,7 +20,7 @@ import hdphmt
 from hdphmt._presets import load_task
 from hdphmt._scenes import Pictures
 from hdphmt.cli import main
-from hdphmt_plugins.categorize import windows
+from hdphmt_plugins.categorize import image_model
 from hdphmt_plugins.topologies.quadtree import Quadtree
 
 pytestmark = pytest.mark.filterwarnings("ignore:the truncation binds")
@@ -55,7 +55,7 @@ def test_a_blank_region_is_unlike_the_training_set_though_it_is_likely(model):
 def test_tiles_leave_no_seam(model, monkeypatch):
     picture = BRICK[:150, :140]
     whole = model.score_map(picture)
-    monkeypatch.setitem(windows.TILES, 2, (128, 64))
+    monkeypatch.setitem(image_model.TILES, 2, (128, 64))
     np.testing.assert_allclose(model.score_map(picture), whole, atol=0.02)
 
 
@@ -121,6 +121,13 @@ def test_a_signal_or_a_volume_is_modelled_along_all_its_axes(shape, axes):
     sample = model.sample(shape)
     assert np.diff(sample, axis=0).std() < 0.85 * np.diff(rng.permutation(sample), axis=0).std()
     assert model.state_maps(unseen)[-1].ndim == len(shape)
+
+
+def test_a_model_of_volume_files_takes_arrays_too(tmp_path):
+    volume = np.random.default_rng(0).normal(size=(16, 16, 16))
+    np.save(path := tmp_path / "volume.npy", volume)
+    model = hdphmt.ImageModel(settings=QUICK).fit([path])
+    assert model.score([volume]) == model.score(volume) == pytest.approx(model.score([path]))
 
 
 def test_a_truncation_that_binds_is_raised_unless_the_user_set_it():

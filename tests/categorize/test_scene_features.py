@@ -4,8 +4,7 @@ import pytest
 import pywt
 
 from hdphmt_core import ConfigError, InputError
-from hdphmt_plugins.features.dense_sift import DenseSift
-from hdphmt_plugins.features.dense_texture import DenseTexture
+from hdphmt_plugins.features.descriptors import DenseSift, DenseTexture
 from hdphmt_plugins.features.pictures import standard_picture
 from hdphmt_plugins.features.steerable import SceneSteerable
 

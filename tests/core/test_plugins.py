@@ -17,7 +17,7 @@ import hdphmt_core as core
 from hdphmt.cli import main
 from hdphmt.testing import check
 from hdphmt_core.interfaces.part import Part
-from hdphmt_core.runtime import hooks
+from hdphmt_core.runtime.hooks import INTERFACES
 from hdphmt_core.runtime.registry import registry
 
 ROOT = Path(__file__).parents[2]
@@ -235,8 +235,7 @@ def test_the_tutorial_takes_one_short_file_through_the_framework(tmp_path):
 
 def test_every_hook_name_and_required_method_is_documented():
     page = (ROOT / "docs" / "plugins.md").read_text("utf-8")
-    names = [name for name in vars(hooks) if name.startswith("hdphmt_")]
-    names += core.__all__
+    names = [*INTERFACES, *core.__all__]
     for member in map(vars(core).get, core.__all__):
         if isinstance(member, type) and issubclass(member, Part):
             names += member.__abstractmethods__

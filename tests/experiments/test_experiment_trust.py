@@ -15,7 +15,7 @@ from hdphmt._presets import load_task
 from hdphmt._scenes import Pictures
 from hdphmt.experiments.pictures import cached_scenes
 from hdphmt.experiments.plan import plan
-from hdphmt.experiments.tables import as_latex
+from hdphmt.experiments.report import as_latex
 from hdphmt_core import ConfigError, Task
 
 # ruff: noqa: F811
@@ -36,7 +36,7 @@ class Where(Task):
 FEATURES_FILE = """
 import os
 import attrs, hdphmt
-from hdphmt_plugins.features.dense_sift import DenseSift
+from hdphmt_plugins.features.descriptors import DenseSift
 
 @hdphmt.register
 @attrs.frozen(kw_only=True, eq=False)

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import multiprocessing
 import os
 import shutil
 import subprocess
@@ -22,10 +23,11 @@ import hdphmt
 from hdphmt._metrics import add_noise, psnr
 from hdphmt.cli import main
 from hdphmt.experiments.plan import plan
+from hdphmt.experiments.runner import _in_processes
 from hdphmt_core import ConfigError, Dataset, Estimate, Observed, Problem, Stage, Task, run_chains
 from hdphmt_core.runtime.model_file import fingerprint
 from hdphmt_plugins.emissions.multinomial import Multinomial
-from hdphmt_plugins.features.dense_sift import DenseSift
+from hdphmt_plugins.features.descriptors import DenseSift
 from hdphmt_plugins.samplers.blocked import BlockedGibbs
 from hdphmt_plugins.topologies.quadtree import Quadtree
 
@@ -132,6 +134,17 @@ def scheduler(tmp_path_factory):
             process.wait()
 
 
+def kill_run_once(is_ready, *arguments, **options):
+    """A fork needs no imports, which would take longer than the run."""
+    context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
+    process = context.Process(target=hdphmt.run, args=arguments, kwargs=options)
+    process.start()
+    while process.is_alive() and not is_ready():
+        time.sleep(0.005)
+    process.kill()
+    process.join()
+
+
 def untimed(rows):
     return [{key: value for key, value in row.items() if key != "seconds"} for row in rows]
 
@@ -166,7 +179,7 @@ def test_a_task_from_a_plugin_measures_itself_and_follows_its_file(config, tmp_p
 
 def test_results_are_the_denoisers_own_beside_the_published(config, tmp_path):
     extra = """
-figures = ["pictures", "marginal-fits"]
+figures = ["pictures"]
 curves = [{ x = "data.sigma", y = "psnr" }]
 published = [{ where = { "data.sigma" = 10 }, psnr = { ascent = 30, camera = 41 } }]
 [grid]
@@ -182,11 +195,14 @@ data.sigma = [10, 30]
     settings = {"features.levels": 2, "sampler.sweeps": 2, "sampler.max_states": 4}
     direct = hdphmt.denoise(add_noise(clean, 30, "camera"), 30, preset="haar", settings=settings)
     assert found["psnr"] == pytest.approx(psnr(clean, direct))
-    assert (tmp_path / "out/report.html").read_text(encoding="utf-8").count("<img") == 9
-    assert len(list((tmp_path / "out/figures").iterdir())) == 18
+    assert (tmp_path / "out/report.html").read_text(encoding="utf-8").count("<img") == 5
+    assert len(list((tmp_path / "out/figures").iterdir())) == 10
     resolved = json.loads((tmp_path / "out/config.json").read_text())
     assert resolved[1]["config"]["sampler"]["clean_rounds"] == 5
     assert "numba" in json.loads((tmp_path / "out/versions.json").read_text())
+    one = {"figures": ["marginal-fits"], "data.max_images": 1}
+    hdphmt.run(config(DENOISE), tmp_path / "fits", settings=one)
+    assert len(list(tmp_path.glob("fits/figures/ascent-marginal-fits-*"))) == 2
 
 
 def test_categories_stay_text_and_features_are_reused(config, tmp_path, monkeypatch):
@@ -278,14 +294,34 @@ def test_a_failing_cell_is_reported_and_the_others_finish(config, tmp_path):
     assert "too wide" in (tmp_path / "out/report.html").read_text(encoding="utf-8")
 
 
+@pytest.mark.slow
+def test_a_cell_that_crashes_its_worker_is_the_only_one_blamed():
+    def job(cell):
+        return os._exit(1) if cell == "crashes" else None
+
+    cells = ["first", "crashes", "last"]
+    failures = dict(_in_processes(job, cells, 1))
+    assert [bool(failures[cell]) for cell in cells] == [False, True, False]
+
+
+def test_a_file_that_an_extra_tree_names_outdates_a_cell(config, tmp_path):
+    @hdphmt.register
+    @attrs.frozen(kw_only=True, eq=False)
+    class FromFile(DenseSift):
+        name = "from-file"
+        file: Path
+
+    features = {"name": "from-file", "file": "bank.txt", "words": 12}
+    settings, keys = {"extra_trees": [{"features": features}]}, set()
+    for content in "ab", "abc":
+        (tmp_path / "bank.txt").write_text(content)
+        keys.add(plan(config(CATEGORIZE), None, False, settings).cells[0].key)
+    assert len(keys) == 2
+
+
 def test_killed_and_run_again_it_ends_the_same(config, tmp_path):
     path = config(DENOISE + "[grid]\nseed = [0, 1, 2, 3, 4, 5]")
-    with subprocess.Popen(
-        [sys.executable, "-m", "hdphmt", "run", path, "-o", tmp_path / "out"]
-    ) as process:
-        while process.poll() is None and not list(tmp_path.glob("out/cells/[!.]*")):
-            time.sleep(0.005)
-        process.kill()
+    kill_run_once(lambda: list(tmp_path.glob("out/cells/[!.]*")), path, tmp_path / "out")
     assert 0 < len(list(tmp_path.glob("out/cells/[!.]*"))) < 6
     assert untimed(hdphmt.run(path, tmp_path / "out")) == untimed(
         hdphmt.run(path, tmp_path / "alone")
@@ -455,22 +491,12 @@ def test_signals_and_volumes_are_denoised_and_other_features_are_tried(config, t
 
 
 @pytest.mark.skipif(os.name != "posix", reason="a lock shows that a worker lives")
-def test_workers_end_when_their_parent_is_killed(config, tmp_path):
+def test_workers_end_when_their_parent_is_killed(config, tmp_path, folder):
     import fcntl
 
     (tmp_path / "stuck.py").write_text(STUCK_FILE)
-    command = [
-        "run",
-        config('task = "stuck"\nplugins = ["stuck.py"]'),
-        "-o",
-        "out",
-        "--workers",
-        "2",
-    ]
-    with subprocess.Popen([sys.executable, "-m", "hdphmt", *command], cwd=tmp_path) as process:
-        while process.poll() is None and not (tmp_path / "started").exists():
-            time.sleep(0.02)
-        process.kill()
+    path = config('task = "stuck"\nplugins = ["stuck.py"]')
+    kill_run_once((tmp_path / "started").exists, path, "out", workers=2)
     with (tmp_path / "lock").open() as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
     assert not (tmp_path / "survived").exists()

@@ -11,7 +11,7 @@ import hdphmt
 from hdphmt._metrics import add_noise, psnr, ssim
 from hdphmt_plugins.features.steerable import SteerablePyramid
 from hdphmt_plugins.features.wavelet import Wavelet
-from hdphmt_plugins.restore.wavelet_tree import coefficients
+from hdphmt_plugins.restore.wavelet_tree import posterior_mean
 
 PRESETS = ["empirical-bayes", "transfer", "haar"]
 QUICK = {"sampler.sweeps": 2, "sampler.burn_in": 1, "sampler.clean_rounds": 1, "stages.0.shifts": 1}
@@ -156,7 +156,7 @@ def test_haar_uses_a_volumes_depth():
 def test_mixing_the_filters_first_equals_the_emissions_own_moments(monkeypatch):
     denoiser = hdphmt.Denoiser("haar", settings=QUICK | {"topology.complete": True})
     fast = denoiser.restore(NOISY[:32, :32], 25)
-    monkeypatch.setattr(coefficients, "is_wiener", lambda _: False)
+    monkeypatch.setattr(posterior_mean, "is_wiener", lambda _: False)
     plain = denoiser.restore(NOISY[:32, :32], 25)
     assert_allclose([fast.mean, fast.std], [plain.mean, plain.std], atol=0.01)
     assert np.std(fast.mean - CLEAN[:32, :32]) < 15

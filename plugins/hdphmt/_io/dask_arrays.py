@@ -13,7 +13,7 @@ from dask.highlevelgraph import HighLevelGraph
 
 from hdphmt_core import Array
 from hdphmt_core.runtime.execution import Parcel, for_worker, thread_count
-from hdphmt_core.runtime.plugin_files import plugin_files
+from hdphmt_core.runtime.registry import plugin_files
 from hdphmt_plugins.restore.blocks import Window
 from hdphmt_plugins.restore.pipeline import Restoration, RestoredPlane
 from hdphmt_plugins.restore.stack import float_type

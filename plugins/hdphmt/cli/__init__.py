@@ -84,7 +84,7 @@ def main(context: click.Context, plugins: tuple[str, ...]) -> None:
         if is_free and threading.current_thread() is threading.main_thread():
             context.call_on_close(partial(signal.signal, number, signal.signal(number, _unwind)))
     for file in plugins:
-        from hdphmt_core.runtime.plugin_files import load_plugin_file
+        from hdphmt_core.runtime.registry import load_plugin_file
 
         load_plugin_file(file)
 

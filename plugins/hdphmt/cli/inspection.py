@@ -52,7 +52,7 @@ def inspect(model: Path, output: Path | None, place: str | None, overwrite: bool
         raise InputError(unknown("fit", place, fits))
 
     from hdphmt.plots.canvas import save_figure
-    from hdphmt.plots.model import model_summary
+    from hdphmt.plots.states import model_summary
 
     save_figure(model_summary(fits[place or next(iter(fits))]), output)
 

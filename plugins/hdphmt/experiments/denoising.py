@@ -7,12 +7,13 @@ from typing import ClassVar
 
 import attrs
 import numpy as np
+import pywt.data
 
+from hdphmt import plots
 from hdphmt._estimators.denoiser import Denoiser
 from hdphmt._io.images import list_images, read_channels, read_grey
 from hdphmt._metrics import add_noise, psnr, ssim
-from hdphmt.experiments.provenance import stamp
-from hdphmt.experiments.trial import WHOLE, Outcome, Trial, means
+from hdphmt.experiments.trial import WHOLE, Outcome, Trial, means, stamp
 from hdphmt_core import Array, ConfigError, InputError, distribute, positive, unknown, within
 from hdphmt_plugins.restore.task import Denoise
 from hdphmt_plugins.restore.wavelet_tree.posterior_mean import PosteriorMean
@@ -86,10 +87,8 @@ class DenoisingTrial(Trial):
         clean = _read(self.crop, self.peak, name, path)
         noisy = add_noise(clean, self.sigma, name, seed)
         denoiser = Denoiser._of_task(task, channel_axis=None, random_state=seed)
-        sigma, axes = (
-            None if self.estimate_noise else self.sigma,
-            "SZYX" if clean.ndim > 3 else "SYX",
-        )
+        sigma = None if self.estimate_noise else self.sigma
+        axes = "SZYX" if clean.ndim > 3 else "SYX"
         started = time.perf_counter()
         mean = denoiser.restore(noisy, sigma, axes=axes, neighbours=self.neighbours).mean
         seconds = time.perf_counter() - started
@@ -101,21 +100,17 @@ class DenoisingTrial(Trial):
         if clean.shape[-2] > 1:  # a signal has no black and no white
             metrics = {"psnr": psnr(clean, mean, self.peak), "ssim": ssim(clean, mean, self.peak)}
         metrics |= {"input_psnr": unclipped(noisy), "seconds": seconds}
-        made = {}
-        if figures:
-            from hdphmt import plots
-
-            grey = clean.mean(axis=0)
-            if "pictures" in figures:
-                shown = {
-                    name: grey,
-                    f"Noisy, {metrics['input_psnr']:.2f} dB": noisy.mean(axis=0),
-                    f"Denoised, {metrics['psnr']:.2f} dB, SSIM {metrics['ssim']:.3f}": mean.mean(0),
-                }
-                made[f"{name}: pictures"] = plots.pictures(shown)
-            if "marginal-fits" in figures:
-                band = task.features.forward(grey)[-2:][0][..., 0]
-                made[f"{name}: marginal fits"] = plots.marginal_fits(band, seed)
+        made, grey = {}, clean.mean(axis=0)
+        if "pictures" in figures:
+            shown = {
+                name: grey,
+                f"Noisy, {metrics['input_psnr']:.2f} dB": noisy.mean(axis=0),
+                f"Denoised, {metrics['psnr']:.2f} dB, SSIM {metrics['ssim']:.3f}": mean.mean(0),
+            }
+            made[f"{name}: pictures"] = plots.pictures(shown)
+        if "marginal-fits" in figures:
+            band = task.features.forward(grey)[-2:][0][..., 0]
+            made[f"{name}: marginal fits"] = plots.marginal_fits(band, seed)
         return Outcome(metrics={name: metrics}, figures=made)
 
     def _sources(self) -> dict[str, Path | None]:
@@ -144,8 +139,6 @@ class DenoisingTrial(Trial):
 
 def _read(crop: int | None, peak: float, name: str, path: Path | None) -> Array:
     """(C, H, W) or (C, Z, H, W), with each plane cropped about its centre. A signal is one row."""
-    import pywt.data
-
     if path:
         planes = read_channels(path, volumes=True)
     elif name in PICTURES:

@@ -1,4 +1,4 @@
-"""The protocols of the categorizer and the image model, and their cache of features."""
+"""The protocols of the categorizer and the image model, their figures and their cache."""
 
 import time
 import zlib
@@ -9,44 +9,87 @@ from typing import Any, ClassVar, TypeVar
 
 import attrs
 import numpy as np
+from matplotlib.figure import Figure
 
 import hdphmt
+from hdphmt import plots
 from hdphmt._io.images import list_images
 from hdphmt._scenes import Pictures, label_array, list_categories, read_picture
-from hdphmt.experiments import scene_figures
-from hdphmt.experiments.provenance import digest, source_of, stamp
-from hdphmt.experiments.trial import WHOLE, Outcome, Trial, means
+from hdphmt.experiments.trial import WHOLE, Outcome, Trial, digest, means, source_of, stamp
 from hdphmt_core import (
     Array,
     ConfigError,
     FeatureTransform,
+    InvertibleTransform,
     Rng,
     Scene,
+    WordTransform,
     describe,
     load_model,
+    require,
     save_model,
+    split_levels,
     unknown,
     within,
 )
 from hdphmt_core.runtime.model_file import fingerprint
-from hdphmt_plugins.categorize.calibration import confusion_counts
+from hdphmt_plugins.categorize.heads import confusion_counts
 from hdphmt_plugins.categorize.image_model import ModelImages
 from hdphmt_plugins.categorize.task import Categorize
-from hdphmt_plugins.categorize.trees import OnDemand, PictureTask, spread_out
+from hdphmt_plugins.categorize.trees import OnDemand, PictureTask, grey, last_means, spread_out
 
 Learner = TypeVar("Learner", bound=PictureTask)
+# Training pictures, and test pictures.
+Split = tuple[list[Path], list[Path]]
 
 # Test pictures of each category on which the likelihood is measured.
 LIKELIHOOD_PICTURES = 20
+HISTOGRAM_PICTURES = 10
 # A cell is checked on this many of its pictures.
 CHECKED_PICTURES = 5
 # Features that come faster than this, in bytes a second, are as quick to compute as to store.
 STORING_RATE = 20e6
 
 
+def _pairwise_histograms(model: ModelImages, paths: Sequence[Path], rng: Rng) -> Figure:
+    real = [model.levels(read_picture(path)) for path in paths[:HISTOGRAM_PICTURES]]
+    simulated = [model.simulate(levels, rng) for levels in real]
+    return plots.pairwise_histograms({"Pictures": real, "Model": simulated})
+
+
+def _state_maps(model: ModelImages, paths: Sequence[Path], rng: Rng) -> Figure:
+    picture = read_picture(paths[0])
+    levels = model.levels(picture)
+    states, parameters = model.states(levels), last_means(model.tree).parameters
+    if "covariance" in parameters:
+        states = np.linalg.slogdet(parameters["covariance"])[1].argsort().argsort()[states]
+    return plots.state_maps(grey(picture), split_levels(states, levels))
+
+
+def _sampled_scenes(model: ModelImages, paths: Sequence[Path], rng: Rng) -> Figure:
+    given = read_picture(paths[0])
+    picture, levels = model.view(model.tree.features, given), model.levels(given)
+    low_pass = model.low_pass(picture)
+    details = model.invert(model.simulate(levels, rng, model.states(levels)), picture.shape)
+    shown = {
+        "Picture": picture,
+        "Its low-pass": low_pass,
+        "Details drawn given its states": low_pass + details,
+    }
+    return plots.pictures(shown)
+
+
+# What an image model has learned, shown on pictures that it has not seen (journal 4.2).
+SCENE_FIGURES = {
+    "pairwise-histograms": _pairwise_histograms,
+    "state-maps": _state_maps,
+    "sampled-scenes": _sampled_scenes,
+}
+
+
 @attrs.frozen(kw_only=True)
 class _PictureTrial(Trial):
-    FIGURES: ClassVar[tuple[str, ...]] = tuple(scene_figures.FIGURES)
+    FIGURES: ClassVar[tuple[str, ...]] = tuple(SCENE_FIGURES)
 
     folder: Path
 
@@ -57,7 +100,13 @@ class _PictureTrial(Trial):
         paths = self.files()
         task = task.prepared(Pictures(paths[at] for at in spread_out(len(paths), CHECKED_PICTURES)))
         task.check()
-        scene_figures.check(task, figures)
+        if figures and task.ndim != 2:
+            raise ConfigError("figures: these are drawn of pictures, not of signals or volumes.")
+        if "sampled-scenes" in figures:
+            require(task.features, InvertibleTransform, "the figure 'sampled-scenes'")
+        has_words = isinstance(task.features, WordTransform) and task.features.n_words
+        if "pairwise-histograms" in figures and has_words:
+            raise ConfigError("the figure 'pairwise-histograms' needs coefficients, not words.")
 
 
 @attrs.frozen(kw_only=True)
@@ -85,13 +134,11 @@ class CategorizingTrial(_PictureTrial):
 
     def run(self, task: Categorize, seed: int, figures: tuple[str, ...], cache: Path) -> Outcome:
         started, rng = time.perf_counter(), np.random.default_rng(seed)
-        names, splits = zip(*self._split(seed).items(), strict=True)
-        train, test = ([path for split in splits for path in split[side]] for side in (0, 1))
-        taught, truth = (
-            np.repeat(range(len(names)), [len(split[side]) for split in splits]) for side in (0, 1)
-        )
+        names, splits = zip(*self._splits(seed).items(), strict=True)
+        train, train_categories = _labelled([split[0] for split in splits])
+        test, truth = _labelled([split[1] for split in splits])
         task = _fit_trees(task, train, seed, cache, rng)
-        task = task.fit_head(cached_scenes(task, train, cache), taught, rng)
+        task = task.fit_head(cached_scenes(task, train, cache), train_categories, rng)
         scores = task.scores(cached_scenes(task, test, cache))
         seconds = time.perf_counter() - started
 
@@ -106,7 +153,7 @@ class CategorizingTrial(_PictureTrial):
             own = _model_metrics(model, held_out[:LIKELIHOOD_PICTURES], cache)
             metrics[name], traces[name] = {"accuracy": accuracy, **own}, _trace(model)
             for figure in figures:
-                made[f"{name}: {figure}"] = scene_figures.FIGURES[figure](model, held_out, rng)
+                made[f"{name}: {figure}"] = SCENE_FIGURES[figure](model, held_out, rng)
         whole = means(metrics)
         for subset in self.subsets:
             among = [names.index(name) for name in subset.categories]
@@ -125,9 +172,8 @@ class CategorizingTrial(_PictureTrial):
         found = list_categories(self.folder)
         for name in set(self.categories or ()) - set(found):
             raise ConfigError(f"categories: {unknown('category', name, found)}")
-        listed = {
-            name: found[name] for name in (found if self.categories is None else self.categories)
-        }
+        chosen = found if self.categories is None else self.categories
+        listed = {name: found[name] for name in chosen}
         for name in {name for subset in self.subsets for name in subset.categories} - set(listed):
             raise ConfigError(f"subsets: {unknown('category', name, listed)}")
         if min(len(set(each)) for each in [listed, *(s.categories for s in self.subsets)]) < 2:
@@ -140,20 +186,18 @@ class CategorizingTrial(_PictureTrial):
                 )
         return listed
 
-    def _split(self, seed: int) -> dict[str, tuple[list[Path], list[Path]]]:
-        """A category's split ignores the others, and its test pictures the training size."""
+    def _splits(self, seed: int) -> dict[str, Split]:
+        """A category's split does not depend on the other categories."""
         splits = {}
         for name, paths in self._listed().items():
             rng = np.random.default_rng([seed, zlib.crc32(name.encode())])
-            shuffled = [paths[index] for index in rng.permutation(len(paths))]
-            train, rest = shuffled[: self.train_per_category], shuffled[self.train_per_category :]
-            splits[name] = train, rest[::-1][: self.test_per_category]
+            splits[name] = _split(paths, self.train_per_category, self.test_per_category, rng)
         return splits
 
 
 @attrs.frozen(kw_only=True)
 class ModellingTrial(_PictureTrial):
-    """The pictures are drawn at random. Those tested do not depend on `train_images`."""
+    """The pictures of `folder` and its subfolders, split at random."""
 
     train_images: int = attrs.field(validator=within(1))
     test_images: int = attrs.field(default=20, validator=within(1))
@@ -168,18 +212,27 @@ class ModellingTrial(_PictureTrial):
         return paths
 
     def run(self, task: ModelImages, seed: int, figures: tuple[str, ...], cache: Path) -> Outcome:
-        started, rng, paths = time.perf_counter(), np.random.default_rng(seed), self.files()
-        paths = [paths[index] for index in rng.permutation(len(paths))]
-        train, rest = paths[: self.train_images], paths[self.train_images :]
-        test = rest[::-1][: self.test_images]
+        started, rng = time.perf_counter(), np.random.default_rng(seed)
+        train, test = _split(self.files(), self.train_images, self.test_images, rng)
         model = _fit_trees(task, train, seed, cache, rng)
         metrics = _model_metrics(model, test, cache) | {"seconds": time.perf_counter() - started}
         return Outcome(
             metrics={WHOLE: metrics},
-            figures={name: scene_figures.FIGURES[name](model, test, rng) for name in figures},
+            figures={name: SCENE_FIGURES[name](model, test, rng) for name in figures},
             save=hdphmt.ImageModel._of_task(model.fit_windows(Pictures(train), rng), seed).save,
             traces={WHOLE: _trace(model)},
         )
+
+
+def _split(paths: list[Path], n_train: int, n_test: int | None, rng: Rng) -> Split:
+    """Test pictures come from the far end, so that they do not depend on `n_train`."""
+    shuffled = [paths[index] for index in rng.permutation(len(paths))]
+    return shuffled[:n_train], shuffled[n_train:][::-1][:n_test]
+
+
+def _labelled(by_category: list[list[Path]]) -> tuple[list[Path], Array]:
+    numbers = np.repeat(range(len(by_category)), list(map(len, by_category)))
+    return [path for paths in by_category for path in paths], numbers
 
 
 def _trace(model: ModelImages) -> dict[str, Array]:

@@ -1,26 +1,75 @@
 """From a config file to the cells of an experiment. All is checked here, before any work."""
 
+import json
 import logging
 import math
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import product
+from importlib.metadata import version
+from itertools import product, repeat
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import attrs
 
-from hdphmt.experiments.cell import Cell, label_of, make_cell
-from hdphmt.experiments.provenance import without_roots
-from hdphmt_core import ConfigError, InputError, build, unknown
-from hdphmt_core.interfaces.part import setting_fields
+from hdphmt._loading import records_in
+from hdphmt._presets import build_task, expand, leaves
+from hdphmt.experiments.denoising import DenoisingTrial
+from hdphmt.experiments.pictures import CategorizingTrial, ModellingTrial
+from hdphmt.experiments.segmenting import SegmentingTrial
+from hdphmt.experiments.trial import Trial, digest, source_of, stamp, without_roots
+from hdphmt_core import ConfigError, InputError, Task, build, describe, unknown, within
+from hdphmt_core.interfaces.part import Part, setting_fields
 from hdphmt_core.runtime.config import override, read_toml
-from hdphmt_core.runtime.plugin_files import load_plugin_file
+from hdphmt_core.runtime.registry import load_plugin_file, plugin_files, registry
+
+Record = TypeVar("Record")
+
+TRIALS: dict[str, type[Trial]] = {
+    "denoise": DenoisingTrial,
+    "categorize": CategorizingTrial,
+    "image-model": ModellingTrial,
+    "segment": SegmentingTrial,
+}
 
 MAX_CELLS = 10_000
-CASE = "case"
 
 logger = logging.getLogger("hdphmt")
+
+
+@attrs.frozen(kw_only=True)
+class _CellKeys:
+    seed: int = attrs.field(default=0, validator=within(0))
+    figures: tuple[str, ...] = ()
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class Cell:
+    """One run. `coordinates` are its case and grid values; `key` changes with all that it uses.
+
+    `config` is every setting. In it and in messages, paths are given from the `roots`.
+    """
+
+    coordinates: dict[str, Any]
+    task: Task
+    trial: Trial
+    seed: int
+    figures: tuple[str, ...]
+    key: str
+    config: dict[str, Any]
+    roots: tuple[Path, ...]
+
+    @property
+    def label(self) -> str:
+        return label_of(self.coordinates) or "the only cell"
+
+
+def text_of(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+
+
+def label_of(coordinates: Mapping[str, Any]) -> str:
+    return ", ".join(f"{key} = {text_of(value)}" for key, value in coordinates.items())
 
 
 @attrs.frozen(kw_only=True)
@@ -69,14 +118,11 @@ def plan(path: Path, data: Path | None, reduced: bool, settings: Mapping[str, An
                 load_plugin_file(file)
         for changes in (smaller if reduced else {}, settings):
             table = _changed(table, changes)
-        layout = build(
-            _Layout, {key: table.pop(key) for key in setting_fields(_Layout) if key in table}
-        )
+        layout = _take(_Layout, table)
         fixed = axes - layout.grid.keys()
         layout = attrs.evolve(layout, curves=tuple(c for c in layout.curves if c.x not in fixed))
-        shared_keys = ["reduced", *setting_fields(_Layout)]
         cells = tuple(
-            make_cell(coordinates, own, path.parent.absolute(), data, shared_keys)
+            _make_cell(coordinates, own, path.parent.absolute(), data)
             for coordinates, own in _combinations(table, layout)
         )
         _check_report(layout, cells)
@@ -85,6 +131,79 @@ def plan(path: Path, data: Path | None, reduced: bool, settings: Mapping[str, An
         raise ConfigError(f"{path}: {error}") from None
     title = (layout.title or path.stem) + (" (reduced)" if reduced else "")
     return Experiment(title=title, cells=cells, curves=layout.curves, published=layout.published)
+
+
+def _paths_in(task: Task) -> list[Path]:
+    """The files and folders that its settings name, at any depth."""
+    settings = attrs.asdict(task, filter=lambda field, _: "fitted" not in field.metadata)
+    return [value for _, value in leaves(settings) if isinstance(value, Path)]
+
+
+def _take(record: type[Record], table: dict[str, Any]) -> Record:
+    """Build a record from those keys of `table` that are its own, and remove them."""
+    return build(record, {key: table.pop(key) for key in setting_fields(record) if key in table})
+
+
+def _make_cell(
+    coordinates: dict[str, Any], table: dict[str, Any], folder: Path, data: Path | None
+) -> Cell:
+    name = str(table.get("task"))
+    tasks = [known for kind, known in registry().entries if kind == Task.kind]
+    if "task" not in table:
+        raise ConfigError(f"the key 'task' is missing. Choices: {', '.join(sorted(tasks))}.")
+    if name not in tasks:
+        raise ConfigError(f"task: {unknown('task', table.get('task'), tasks)}")
+    typed = dict(leaves(table))
+    from_preset, table = "preset" in table, expand(table, folder)
+    task_keys = setting_fields(registry().find("task", name).part)
+    valid = {
+        "task",
+        "preset",
+        "data",
+        "reduced",
+        *setting_fields(_Layout),
+        *setting_fields(_CellKeys),
+    }
+    for key in table.keys() - valid - task_keys.keys():
+        raise ConfigError(unknown("key", key, valid | task_keys.keys()))
+    required = {key for key, field in task_keys.items() if field.default is attrs.NOTHING}
+    if name in TRIALS and not from_preset and (lacking := sorted(required - table.keys())):
+        raise ConfigError(f'give {", ".join(lacking)}, or start from preset = "default".')
+    data_folder = data.absolute() if data else folder
+    own = _take(_CellKeys, table)
+    try:
+        trial = build(TRIALS.get(name, Trial), table.pop("data", {}), data_folder)
+        # A file's name and folder count as well as its bytes: they name an item and a category.
+        files = [(path.parts[-2:], stamp(path)) for path in trial.files()]
+    except InputError as error:
+        raise ConfigError(f"data: {error}") from None
+    for figure in set(own.figures) - set(trial.FIGURES):
+        raise ConfigError(f"figures: {unknown('figure', figure, trial.FIGURES)}")
+    task = build_task(table, folder if name in TRIALS else data_folder)
+    task = task.given({key: typed[key] for key in typed if not trial.ignored(task, key)})
+    trial.check(task, own.figures)
+
+    parts = [part for _, part in records_in(task) if isinstance(part, Part)]
+    code = [*map(source_of, parts), *sorted(file.source.hex() for file in plugin_files())]
+    for path in _paths_in(task):
+        if not path.exists():
+            raise ConfigError(f"{path} does not exist.")
+        files.append(((path.name,), stamp(path)))
+    roots, settings = (data_folder, folder), describe(task)
+    del settings["name"]
+    config = {"task": name, "seed": own.seed, "data": describe(trial), **settings}
+    config = without_roots(config, roots)
+    key = digest(config, own.figures, files, code, version("hdphmt"))
+    return Cell(
+        coordinates=coordinates,
+        task=task,
+        trial=trial,
+        seed=own.seed,
+        figures=own.figures,
+        key=key,
+        config=config,
+        roots=roots,
+    )
 
 
 def _table(value: Any, key: str) -> dict[str, Any]:
@@ -125,15 +244,13 @@ def _combinations(
     count = max(len(cases), 1) * math.prod(map(len, layout.grid.values()))
     if count > MAX_CELLS:
         raise ConfigError(f"grid: {count:,} cells are over the limit of {MAX_CELLS:,}.")
-    axes = [
-        [(key, pair) for pair in zip(values, _shown(values), strict=True)]
-        for key, values in layout.grid.items()
-    ]
+    axes = [list(zip(repeat(key), values, _shown(values))) for key, values in layout.grid.items()]
     for name, case in (cases or {"": {}}).items():
         own = override(table, _table(case, f"cases.{name}"))
-        for pairs in product(*axes):
-            point, shown = ({key: pair[side] for key, pair in pairs} for side in (0, 1))
-            yield ({CASE: name} if cases else {}) | shown, override(own, point)
+        for choices in product(*axes):
+            point = {key: value for key, value, _ in choices}
+            shown = {key: name for key, _, name in choices}
+            yield ({"case": name} if cases else {}) | shown, override(own, point)
 
 
 def _shown(values: list[Any]) -> list[Any]:

@@ -16,18 +16,24 @@ from pathlib import Path
 from typing import Any
 
 from hdphmt._presets import as_settings
-from hdphmt.experiments.cell import Cell
-from hdphmt.experiments.plan import plan
-from hdphmt.experiments.provenance import without_folders
-from hdphmt.experiments.report import FIGURE_FORMATS, versions, write_results
-from hdphmt.experiments.tables import Result, as_csv, describe_point, slug, trace_rows, write_text
-from hdphmt.experiments.trial import Outcome
-from hdphmt.plots.canvas import save_figure
+from hdphmt.experiments.plan import Cell, plan
+from hdphmt.experiments.report import (
+    Result,
+    as_csv,
+    describe_point,
+    save_in_all_formats,
+    slug,
+    trace_rows,
+    versions,
+    write_results,
+    write_text,
+)
+from hdphmt.experiments.trial import Outcome, without_folders
 from hdphmt_core import InputError, progress
 from hdphmt_core.errors import Error
 from hdphmt_core.runtime.context import runtime
 from hdphmt_core.runtime.execution import current_runtime, for_worker, thread_count
-from hdphmt_core.runtime.plugin_files import plugin_files
+from hdphmt_core.runtime.registry import plugin_files
 
 # A cell, with why it failed or else None.
 Finished = tuple[Cell, str | None]
@@ -159,26 +165,28 @@ def _run_cells(cells: Sequence[Cell], folder: Path, workers: int) -> Iterator[Fi
 
 
 def _in_processes(
-    job: Callable[[Cell], str | None], cells: Sequence[Cell], workers: int, retry: bool = True
+    job: Callable[[Cell], str | None], cells: Sequence[Cell], workers: int
 ) -> Iterator[Finished]:
+    """A death takes the whole pool with it. The rest run in one process, to find any to blame."""
     from joblib.externals.loky import ProcessPoolExecutor
 
-    theirs, ours = Pipe(duplex=False)
-    pool, lost = ProcessPoolExecutor(workers, initializer=_end_with, initargs=(theirs,)), []
-    try:
-        futures = {pool.submit(_with_plugins, plugin_files(), job, cell): cell for cell in cells}
-        for future in as_completed(futures):
-            try:
-                yield futures[future], future.result()
-            except BrokenExecutor:
-                lost.append(futures[future])
-    finally:
-        pool.shutdown(kill_workers=True)
-        ours.close()
-    # A death takes the whole pool with it. One cell at a time shows whether one was to blame.
-    for cell in lost:
-        crashed = [(cell, "its worker process crashed or was killed.")]
-        yield from _in_processes(job, [cell], 1, retry=False) if retry else crashed
+    waiting, workers = list(cells), min(workers, len(cells))
+    is_retry = False
+    while waiting:
+        theirs, ours = Pipe(duplex=False)
+        pool = ProcessPoolExecutor(workers, initializer=_end_with, initargs=(theirs,))
+        try:
+            futures = {pool.submit(_with_plugins, plugin_files(), job, one): one for one in waiting}
+            for future in as_completed(futures):
+                with suppress(BrokenExecutor):
+                    yield futures[future], future.result()
+                    waiting.remove(futures[future])
+        finally:
+            pool.shutdown(kill_workers=True)
+            ours.close()
+        if waiting and is_retry:
+            yield waiting.pop(0), "its worker process crashed or was killed."
+        workers, is_retry = 1, True
 
 
 def _end_with(parent: Any) -> None:
@@ -205,8 +213,8 @@ def _run_cell(folder: Path, cell: Cell) -> str | None:
             warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught,
         ):
             outcome = cell.trial.run(cell.task, cell.seed, cell.figures, folder / "cache")
-        said = dict.fromkeys(without_folders(str(one.message), cell.roots) for one in caught)
-        _store(folder, cell, outcome, list(said))
+        warned = dict.fromkeys(without_folders(str(one.message), cell.roots) for one in caught)
+        _store(folder, cell, outcome, list(warned))
     except Error as error:
         return str(error)
     except Exception:  # a plugin's own fault, whose author needs to see where
@@ -214,20 +222,19 @@ def _run_cell(folder: Path, cell: Cell) -> str | None:
     return None
 
 
-def _store(folder: Path, cell: Cell, outcome: Outcome, said: list[str]) -> None:
+def _store(folder: Path, cell: Cell, outcome: Outcome, warned: list[str]) -> None:
     """The record goes last: a cell is done exactly when it exists."""
     # The key and the number keep apart what would otherwise have one name.
     place, stems = describe_point(cell.coordinates), {}
     for number, (title, figure) in enumerate(outcome.figures.items()):
         stems[title] = f"figures/{slug(title, place)}-{cell.key[:8]}-{number}"
-        for suffix in FIGURE_FORMATS:
-            save_figure(figure, folder / f"{stems[title]}.{suffix}")
+        save_in_all_formats(figure, folder / stems[title])
     if outcome.save:
         outcome.save(folder / "models" / f"{cell.key}.npz")
     if rows := trace_rows(outcome.traces):
         write_text(folder / "models" / f"{cell.key}-trace.csv", as_csv(rows))
     record = {"metrics": outcome.metrics, "confusion": outcome.confusion, "figures": stems}
-    text = json.dumps({**record, "warnings": said, "config": cell.config}, indent=1)
+    text = json.dumps({**record, "warnings": warned, "config": cell.config}, indent=1)
     write_text(_file(folder, cell), text)
 
 
@@ -235,8 +242,7 @@ def _read(folder: Path, cell: Cell) -> Result:
     file = _file(folder, cell)
     try:
         record = json.loads(file.read_bytes())
-        return Result(
-            cell, *map(record.__getitem__, ("metrics", "confusion", "figures", "warnings"))
-        )
+        del record["config"]
+        return Result(cell, **record)
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise InputError(f"{file} is damaged. Delete it, and run again.") from error

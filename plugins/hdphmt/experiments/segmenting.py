@@ -9,10 +9,10 @@ import attrs
 import numpy as np
 import pandas as pd
 
-import hdphmt
+from hdphmt import plots
+from hdphmt._estimators.hdphmt import HDPHMT
 from hdphmt.cli.segment_job import TableOptions
-from hdphmt.experiments.provenance import stamp
-from hdphmt.experiments.trial import WHOLE, Outcome, Trial
+from hdphmt.experiments.trial import WHOLE, Outcome, Trial, stamp
 from hdphmt_core import Array, ConfigError, Emission, Forest, Observed, bind, resolve, within
 from hdphmt_plugins.formats._table import Table, read_table
 from hdphmt_plugins.segment.task import Segment
@@ -78,9 +78,8 @@ class SegmentingTrial(Trial):
             if not hidden.all():
                 bind(task.emission, Observed(rows.forest, np.nan_to_num(values), hidden=hidden))
         elif rows.families != "auto":
-            for name in (
-                rows.families.values() if isinstance(rows.families, dict) else rows.families
-            ):
+            names = rows.families.values() if isinstance(rows.families, dict) else rows.families
+            for name in names:
                 resolve(Emission, name)
 
     def run(self, task: Segment, seed: int, figures: tuple[str, ...], cache: Path) -> Outcome:
@@ -100,13 +99,10 @@ class SegmentingTrial(Trial):
             from sklearn.metrics import adjusted_rand_score
 
             metrics["adjusted_rand_index"] = float(adjusted_rand_score(rows.truth, states))
-        shown = rows.frame.select_dtypes("number")
-        made = {
-            name: hdphmt.plots.segmentation(
-                shown.to_numpy(), states, parents=rows.forest.parent, columns=list(shown)
-            )
-            for name in figures
-        }
+        made = {}
+        if "states" in figures:
+            shown = rows.frame.select_dtypes("number")
+            made["states"] = plots.segmentation(shown, states, parents=rows.forest.parent)
         return Outcome(
             metrics={WHOLE: {**metrics, "seconds": seconds}},
             figures=made,
@@ -143,8 +139,8 @@ class SegmentingTrial(Trial):
         return part | {"X": rows.frame.iloc[kept], "parents": parents}
 
 
-def _estimator(task: Segment, families: Any, seed: int) -> "hdphmt.HDPHMT":
-    class OfTask(hdphmt.HDPHMT):
+def _estimator(task: Segment, families: Any, seed: int) -> HDPHMT:
+    class OfTask(HDPHMT):
         def _unfitted_task(self) -> Segment:
             return task
 

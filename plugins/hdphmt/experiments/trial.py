@@ -1,19 +1,31 @@
-"""What an experiment does with one task: the `data` table of its config is a `Trial`."""
+"""What an experiment does with one task, and the hashes that say where its result comes from.
 
-from collections.abc import Callable
+The `data` table of a config is a `Trial`.
+"""
+
+import hashlib
+import inspect
+import json
+import marshal
+import os
+import re
+from collections.abc import Callable, Sequence
+from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import attrs
 import numpy as np
+from matplotlib.figure import Figure
 
-from hdphmt_core import Array, ConfigError, PluginError
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+from hdphmt_core import Array, ConfigError, InputError, PluginError
+from hdphmt_core.interfaces.part import Part
 
 # The item whose metrics are those of the whole cell.
 WHOLE = ""
+
+# Classes of these packages change only with a version, which is hashed apart.
+VERSIONED = ("hdphmt_core", "hdphmt_plugins", "abc", "builtins", "typing")
 
 
 @attrs.frozen(kw_only=True)
@@ -25,7 +37,7 @@ class Outcome:
 
     metrics: dict[str, dict[str, float]]
     confusion: list[list[int]] | None = None
-    figures: "dict[str, Figure]" = attrs.Factory(dict)
+    figures: dict[str, Figure] = attrs.Factory(dict)
     save: Callable[[Path], None] | None = None
     traces: dict[str, dict[str, Array]] = attrs.Factory(dict)
 
@@ -69,3 +81,70 @@ def means(by_item: dict[str, dict[str, float]]) -> dict[str, float]:
     """Each metric's mean over the items that have it."""
     names = dict.fromkeys(name for row in by_item.values() for name in row)
     return {n: float(np.mean([row[n] for row in by_item.values() if n in row])) for n in names}
+
+
+def digest(*items: Any) -> str:
+    return hashlib.sha256(json.dumps(items, sort_keys=True, default=str).encode()).hexdigest()[:20]
+
+
+def stamp(path: Path) -> str:
+    """A hash of a file's bytes, or of the names and bytes in a folder.
+
+    A name, a size and a date would not do: unpacking an archive gives many files the same.
+    """
+    try:
+        if path.is_dir():
+            files = sorted(file for file in path.rglob("*") if file.is_file())
+            return digest([(file.relative_to(path), stamp(file)) for file in files])
+        status = path.stat()
+        version = status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+        return _file_hash(path.absolute(), version)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}.") from error
+
+
+@lru_cache(maxsize=2**18)
+def _file_hash(path: Path, _version: tuple[int, ...]) -> str:
+    """Remembered, since every cell asks about every file."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def source_of(part: Part) -> str:
+    """A hash of an outside part's code and its base classes', so that an edit outdates results."""
+    outside = [
+        kind for kind in type(part).__mro__ if kind.__module__.split(".")[0] not in VERSIONED
+    ]
+    return digest(list(map(_code_of, outside)))
+
+
+def _code_of(kind: type) -> str:
+    try:
+        return stamp(Path(inspect.getfile(kind)))
+    except (OSError, TypeError, InputError):  # typed at a prompt, so only its bytecode is left
+        own = [item for name, item in vars(kind).items() if not name.startswith("__")]
+        codes = [item.__code__.replace(co_filename="") for item in own if inspect.isfunction(item)]
+        return marshal.dumps(codes, 2).hex()  # later formats depend on reference counts
+
+
+def without_roots(value: Any, roots: Sequence[Path]) -> Any:
+    """With each absolute path, at any depth, given from the first of `roots` that holds it.
+
+    Of a path under none of them, only the name is left.
+    """
+    if isinstance(value, dict):
+        return {key: without_roots(item, roots) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [without_roots(item, roots) for item in value]
+    if not isinstance(value, str | Path) or not (path := Path(value)).is_absolute():
+        return value
+    root = next(filter(path.is_relative_to, roots), path.parent)
+    return path.relative_to(root).as_posix()
+
+
+def without_folders(message: str, roots: Sequence[Path]) -> str:
+    """A message or a traceback, with the folders taken off its absolute paths."""
+    for root in (root for root in roots if root.name):
+        message = message.replace(f"{root}{os.sep}", "")
+    message = re.sub(r'(?<=File ")[^"\n]*[/\\]', "", message)
+    return re.sub(r"""(?<![^\s'"(])(?:[A-Z]:)?(?:[/\\][^/\\\s'"]+)+[/\\]""", "", message)

@@ -1,10 +1,8 @@
 """Figures. Each function returns a matplotlib `Figure`, and needs no screen."""
 
-from hdphmt.plots.canvas import pictures
-from hdphmt.plots.model import model_summary
+from hdphmt.plots.canvas import confusion_matrix, curves, pictures
 from hdphmt.plots.pyramids import marginal_fits, pairwise_histograms, state_maps
-from hdphmt.plots.scores import confusion_matrix, curves
-from hdphmt.plots.states import segmentation
+from hdphmt.plots.states import model_summary, segmentation
 
 __all__ = [
     "confusion_matrix",

@@ -54,15 +54,13 @@ def marginal_fits(coefficients: ArrayLike, random_state: RandomState = 0) -> Fig
     values, rng = np.ravel(coefficients).astype(float), generator(random_state)
     edges = np.linspace(-1, 1, MARGINAL_BINS + 1) * np.abs(values).max()
     centres, observed = (edges[1:] + edges[:-1]) / 2, np.histogram(values, edges)[0] / len(values)
-    seen = observed > 0
+    seen, width = observed > 0, edges[1] - edges[0]
+    # The bins are mirrored into the lower tail, where the normal's integral is precise.
+    lower = -np.abs(centres)[:, None] - width / 2
     figure, axes = panels(1, len(MIXTURES), 3.8, 3.2)
     for panel, (name, n_states) in zip(axes.flat, MIXTURES.items(), strict=True):
         weights, deviations = _fit_mixture(values, n_states, rng)
-        # The bins are mirrored into the lower tail, where the normal's integral is precise.
-        bounds = -np.abs(centres)[:, None] + np.array([-0.5, 0.5])[:, None, None] * (
-            edges[1] - edges[0]
-        )
-        fitted = np.diff(ndtr(bounds / deviations), axis=0)[0] @ weights
+        fitted = (ndtr((lower + width) / deviations) - ndtr(lower / deviations)) @ weights
         logs = np.log(observed[seen]), np.log(np.maximum(fitted[seen], np.finfo(float).tiny))
         loss = observed[seen] @ (logs[0] - logs[1]) / -(observed[seen] @ logs[0])
         panel.semilogy(centres[seen], observed[seen], label="histogram")
@@ -132,9 +130,8 @@ def _neighbours(pyramids: Sequence[Sequence[Array]]) -> dict[str, Array]:
     pairs: dict[str, list[Array]] = {}
     for *_, above, finest in pyramids:
         band = finest[..., 0]
-        rows, columns = (
-            np.arange(n) * m // n for n, m in zip(band.shape, above.shape, strict=False)
-        )
+        rows = np.arange(band.shape[0]) * above.shape[0] // band.shape[0]
+        columns = np.arange(band.shape[1]) * above.shape[1] // band.shape[1]
         related = {
             "at the next orientation": (finest[..., 1 % finest.shape[-1]], band),
             "to the right": (band[:, 1:], band[:, :-1]),

@@ -57,26 +57,18 @@ def check_noise(unmeasured: NoiseModel) -> Iterator[str]:
     count = len(stable)  # a mosaic has four channels once it is stabilised
     expect(np.size(stable) == clean.size, "stabilise", f"gave the shape {np.shape(stable)}.")
     lags = model.autocovariance(count)
-    odd = (
-        lags.ndim == 4
-        and lags.shape[:2] == (count, count)
-        and lags.shape[2] % 2
-        and lags.shape[3] % 2
-    )
-    expect(odd, "autocovariance", f"gave the shape {lags.shape}, not (C, C, odd, odd).")
+    is_right = lags.shape[:-2] == (count, count) and all(side % 2 for side in lags.shape[-2:])
+    expect(is_right, "autocovariance", f"gave the shape {lags.shape}, not (C, C, odd, odd).")
     expect_close(lags[..., ::-1, ::-1], lags, "autocovariance", "is not symmetric about zero lag")
     if is_measured:
         variance = np.var(model.stabilise(noisy) - stable)
         complaint = "at zero lag is not the variance of the stabilised noise"
-        expect_close(
-            lags[0, 0].flat[lags[0, 0].size // 2], variance, "autocovariance", complaint, 0.45
-        )
-    restored = model.undo(stable, np.zeros_like(stable), clean)[0]
+        at_zero = lags[0, 0].flat[lags[0, 0].size // 2]
+        expect_close(at_zero, variance, "autocovariance", complaint, 0.45)
+    restored, least = model.undo(stable, np.zeros_like(stable), clean)
     expect_close(restored, clean, "undo", "does not undo `stabilise`", 0.05)
     step = np.square(model.stabilise(clean + 1) - stable)
-    spread = np.median(
-        model.undo(stable, 4 * step, clean)[1] - model.undo(stable, 0 * step, clean)[1]
-    )
+    spread = np.median(model.undo(stable, 4 * step, clean)[1] - least)
     expect_close(spread, 4, "undo", "does not bring the variance back to the picture's units", 0.3)
     yield "stabilises and undoes"
     stored = reloaded(model, "estimate").autocovariance(count)
@@ -136,9 +128,8 @@ def _check_pass(given: Pass) -> Iterator[str]:
     for clean, taps in (frames[0][None, None, None], [0.2, 0.96, 0.2]), (film, [1.0]):
         noise = convolve1d(SIGMA * seeded().standard_normal(clean.shape), taps, mode="wrap")
         row = SIGMA**2 * np.correlate(taps, taps, "full")
-        block = NoisyBlock(
-            clean + noise, np.outer(np.arange(len(row)) == len(row) // 2, row)[None, None]
-        )
+        lags = np.pad([row], [(len(row) // 2,), (0,)])
+        block = NoisyBlock(clean + noise, lags[None, None])
         found = expect_repeatable("run", partial(task.restore, block, 255.0, 0))
         _expect_estimate(found, clean.shape, "run")
         alone = np.mean((plain.restore(block, 255.0, 0).mean - clean) ** 2)

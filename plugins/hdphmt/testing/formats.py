@@ -24,11 +24,8 @@ _EXAMPLES = [
 def check_format(part: Format) -> Iterator[str]:
     ends: tuple[str, ...] = getattr(part, "suffixes", ())
     are_endings = all(end[:1] == "." and end == end.lower() for end in ends)
-    expect(
-        isinstance(ends, tuple) and len(ends) and are_endings,
-        "suffixes",
-        'must be a tuple of endings in lower case, as in (".xyz",).',
-    )
+    complaint = 'must be a tuple of endings in lower case, as in (".xyz",).'
+    expect(isinstance(ends, tuple) and len(ends) and are_endings, "suffixes", complaint)
     with tempfile.TemporaryDirectory() as folder:
         other = Path(folder, "notes.txt")
         other.write_text("This is no picture.")
@@ -64,7 +61,6 @@ def _comes_back(part: Format, path: Path, pixels: Array, axes: str) -> bool:
         planes = planes[0]
     advice = f"of {pixels.dtype} {axes}. If it cannot hold that, refuse it in `check`."
     expect(planes.shape == wanted.shape, "write", f"or `read` changes the shape {advice}")
-    expect(
-        np.abs(planes - wanted.astype(float)).max() <= 3, "write", f"changes the values {advice}"
-    )
+    error = np.abs(planes - wanted.astype(float)).max()
+    expect(error <= 3, "write", f"changes the values {advice}")
     return True

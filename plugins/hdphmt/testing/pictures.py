@@ -88,11 +88,8 @@ def _check_features(unfitted: FeatureTransform, ndim: int) -> Iterator[str]:
     expect(isinstance(levels, list) and levels, "forward", "must give a list of levels.")
     wanted = ["(n, D)", "(h, w, D)", "(d, h, w, D)"][ndim - 1]
     for level in levels:
-        expect(
-            np.ndim(level) == ndim + 1,
-            "forward",
-            f"gave a level of {np.shape(level)}, not {wanted}.",
-        )
+        complaint = f"gave a level of {np.shape(level)}, not {wanted}."
+        expect(np.ndim(level) == ndim + 1, "forward", complaint)
         expect_shape(level, (*level.shape[:-1], levels[0].shape[-1]), "forward")
         expect(np.isfinite(level).all(), "forward", "gave infinity.")
     sizes = [level.size for level in levels]
@@ -157,9 +154,8 @@ def _check_covariance(
         # Neighbouring nodes may be correlated, so this is wider than their number suggests.
         tolerance = 12 / np.sqrt(len(nodes))
         complaint = f"is not that of the levels of {noise}"
-        expect_close(
-            covariance, nodes.T @ nodes / len(nodes), "noise_covariance", complaint, tolerance
-        )
+        measured = nodes.T @ nodes / len(nodes)
+        expect_close(covariance, measured, "noise_covariance", complaint, tolerance)
 
 
 def check_topology(topology: Topology) -> Iterator[str]:
@@ -210,9 +206,8 @@ def check_head(head: Head) -> Iterator[str]:
     expect_close(again, scores, "fit", "changes between calls; take randomness only from `rng`")
     yield "shapes and seeds"
     right = scores.argmax(axis=1) == categories[24:]
-    expect(
-        right.all(), "fit", "and `scorer` do not tell upright, level and slanting stripes apart."
-    )
+    complaint = "and `scorer` do not tell upright, level and slanting stripes apart."
+    expect(right.all(), "fit", complaint)
     yield "learns"
     stored = reloaded(task, "fit").scores(scenes)
     expect_close(stored, scores, "fit", "keeps something outside the fields")

@@ -29,10 +29,6 @@ _SHARPNESSES = (0.0, 0.1, 3.0, 40.0, 1000.0)
 def generators() -> st.SearchStrategy[Rng]:
     """Seeded random generators.
 
-    Returns
-    -------
-    strategy of numpy.random.Generator
-
     Examples
     --------
     >>> from hypothesis import find
@@ -45,14 +41,6 @@ def generators() -> st.SearchStrategy[Rng]:
 @st.composite
 def forests(draw: st.DrawFn, max_nodes: int = 30, max_labels: int = 3) -> Forest:
     """Ragged trees, bags, chains, stars and quadtrees, with their nodes in any order.
-
-    Parameters
-    ----------
-    max_nodes, max_labels : int
-
-    Returns
-    -------
-    strategy of Forest
 
     Examples
     --------
@@ -74,15 +62,6 @@ def forests(draw: st.DrawFn, max_nodes: int = 30, max_labels: int = 3) -> Forest
 def transitions(draw: st.DrawFn, forest: Forest, n_states: int) -> Transitions:
     """Transitions for a forest's labels, from even to nearly deterministic.
 
-    Parameters
-    ----------
-    forest : Forest
-    n_states : int
-
-    Returns
-    -------
-    strategy of Transitions
-
     Examples
     --------
     >>> from hypothesis import find
@@ -96,15 +75,7 @@ def transitions(draw: st.DrawFn, forest: Forest, n_states: int) -> Transitions:
 
 @st.composite
 def evidence(draw: st.DrawFn, n_nodes: int, n_states: int) -> Array:
-    """Tables of log p(value | state), from flat to very sharp.
-
-    Parameters
-    ----------
-    n_nodes, n_states : int
-
-    Returns
-    -------
-    strategy of ndarray of shape (n_nodes, n_states)
+    """Tables (n_nodes, n_states) of log p(value | state), from flat to very sharp.
 
     Examples
     --------
@@ -120,15 +91,7 @@ def evidence(draw: st.DrawFn, n_nodes: int, n_states: int) -> Array:
 def problems(
     draw: st.DrawFn, max_nodes: int = 30, max_states: int = 5
 ) -> tuple[Forest, Transitions, Array]:
-    """A forest, with transitions and evidence that fit it.
-
-    Parameters
-    ----------
-    max_nodes, max_states : int
-
-    Returns
-    -------
-    strategy of (Forest, Transitions, ndarray)
+    """A forest, with transitions and a table of evidence that fit it.
 
     Examples
     --------
@@ -144,18 +107,9 @@ def problems(
 def parameters(
     draw: st.DrawFn, emission: Emission, example: Array, max_states: int = 5
 ) -> Parameters:
-    """An emission's parameters, with each state fitted to a few rows of an example.
+    """The parameters of an emission that is bound to `example` (n, D).
 
-    Parameters
-    ----------
-    emission : Emission
-        Bound to `example`.
-    example : ndarray of shape (n, D)
-    max_states : int
-
-    Returns
-    -------
-    strategy of dict of ndarray
+    Each state is fitted to a few of its rows.
 
     Examples
     --------
@@ -218,16 +172,7 @@ def pictures(
 ) -> Array:
     """Pictures from 0 to 255 of any shape: flat, or with edges, or noisy.
 
-    Parameters
-    ----------
-    min_side, max_side : int
-    colour : bool
-    ndim : int
-        1 for signals, and 3 for volumes.
-
-    Returns
-    -------
-    strategy of ndarray of shape (*sides), or (*sides, 3) in colour
+    `ndim` is 1 for signals and 3 for volumes. `colour` adds a last axis of 3.
 
     Examples
     --------

@@ -1,4 +1,10 @@
-"""Scene categorization: trees learned from all the pictures, and a head that tells them apart."""
+"""Scene categorization: trees learned from all the pictures, and a head that tells them apart.
+
+Likelihood alone cannot tell an unknown picture, since a blank one is likelier than any real one. So
+its profile is compared with the training pictures' by Mahalanobis distance: for each tree and
+level, the nodes' mean log-likelihood and the entropy of their likeliest states. The limit on that
+distance is set by leaving each training picture out in turn.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Self
@@ -17,18 +23,38 @@ from hdphmt_core import (
     Topology,
     TreeModel,
     build,
-    distribute,
     fitted,
-    progress,
     storable,
     within,
 )
-from hdphmt_plugins.categorize.trees import OnDemand, PictureTask
-from hdphmt_plugins.categorize.typical import Profiles, Typical, profiler
-from hdphmt_plugins.features.pictures import PICTURES_PER_TASK
+from hdphmt_plugins.categorize.trees import (
+    IMPOSSIBLE,
+    OnDemand,
+    PictureTask,
+    Typical,
+    for_each,
+    last_means,
+    spread_out,
+)
 
 # An unknown picture's probabilities are even but for this share, which keeps their order.
 UNKNOWN_SHARE = 0.01
+
+# A profile is of this many nodes, from each of this many of the finest levels.
+PROFILE_NODES = 512
+PROFILE_LEVELS = 4
+# Profiles are taken of about this many training pictures, but of this many in each category.
+PROFILED_PICTURES = 400
+MIN_PER_CATEGORY = 10
+# With fewer pictures that have another in their category, their spread is unknown.
+MIN_LEFT_OUT = 4
+# The covariance is shrunk towards its diagonal by the weight of this many pictures,
+PRIOR_PICTURES = 2.0
+# and differences of this many nats mean nothing.
+FLOOR = 0.03
+# The limit is this quantile of the left-out distances, times a margin that is wider with few.
+QUANTILE = 0.99
+MARGIN, MARGIN_PICTURES = 1.2, 8.0
 
 
 @attrs.frozen(eq=False)
@@ -111,16 +137,79 @@ class Categorize(PictureTask):
 
         return verdict
 
-    def verdicts(self, scenes: Sequence[Scene]) -> list[Verdict]:
-        return _for_each(self.judge(), scenes)
-
     def scores(self, scenes: Sequence[Scene]) -> Array:
         """The head's log-probabilities (N, C), each row up to a constant."""
-        return np.array(_for_each(self.head.scorer(self.trees), scenes))
+        return np.array(list(for_each(self.head.scorer(self.trees), scenes, "Categorizing")))
 
 
-def _for_each(function: Callable[[Scene], Any], scenes: Sequence[Scene]) -> list[Any]:
-    found = distribute(
-        OnDemand(function, scenes).__getitem__, range(len(scenes)), PICTURES_PER_TASK
-    )
-    return list(progress(found, "Categorizing", len(scenes)))
+def profiler(trees: Sequence[TreeModel]) -> Callable[[Scene], Array]:
+    """A function from a scene to its profile, (2 * PROFILE_LEVELS * trees,)."""
+    by_tree = list(map(_level_profiler, trees))
+
+    def profile(scene: Scene) -> Array:
+        return np.ravel(
+            [
+                measure(pyramid[max(len(pyramid) - 1 - depth, 0)])
+                for measure, pyramid in zip(by_tree, scene, strict=True)
+                for depth in range(PROFILE_LEVELS)
+            ]
+        )
+
+    return profile
+
+
+def _level_profiler(tree: TreeModel) -> Callable[[Array], tuple[float, float]]:
+    evidence = tree.emission.evidence(last_means(tree).parameters)
+
+    def measure(level: Array) -> tuple[float, float]:
+        values = level.reshape(-1, level.shape[-1])
+        rows = np.linspace(0, len(values) - 1, min(len(values), PROFILE_NODES)).astype(int)
+        table = np.asarray(evidence(values[rows]))
+        states = table.argmax(axis=1)
+        shares = np.unique(states, return_counts=True)[1] / len(states)
+        likelihoods = np.maximum(table[np.arange(len(table)), states], IMPOSSIBLE)
+        return float(likelihoods.mean(dtype=float)), -float(shares @ np.log(shares))
+
+    return measure
+
+
+class Profiles:
+    """Profiles training pictures as a head reads `scenes`, so that none is transformed twice."""
+
+    def __init__(self, trees: Sequence[TreeModel], scenes: Sequence[Scene], categories: Array):
+        members = [np.flatnonzero(categories == number) for number in np.unique(categories)]
+        each = max(MIN_PER_CATEGORY, PROFILED_PICTURES // len(members))
+        chosen = np.concatenate([group[spread_out(len(group), each)] for group in members])
+        self._categories, self._source, self._profile = categories[chosen], scenes, profiler(trees)
+        self._found: dict[int, Array | None] = dict.fromkeys(chosen.tolist())
+        self.scenes = OnDemand(self._read, range(len(scenes)))
+
+    def fit(self) -> tuple[Typical | None, float]:
+        """The categories' profiles, or None if the pictures are too few; and the limit."""
+        # A head need not read every scene, and what a cluster's workers noted stayed with them.
+        lacking = [index for index, profile in self._found.items() if profile is None]
+        found = for_each(self._profile, OnDemand(self._source.__getitem__, lacking), "Profiles")
+        self._found.update(zip(lacking, found, strict=True))
+        return _fit_profiles(np.array(list(self._found.values())), self._categories)
+
+    def _read(self, index: int) -> Scene:
+        scene = self._source[index]
+        if index in self._found and self._found[index] is None:
+            self._found[index] = self._profile(scene)
+        return scene
+
+
+def _fit_profiles(profiles: Array, categories: Array) -> tuple[Typical | None, float]:
+    def typical(kept: Array | slice) -> Typical:
+        return Typical.fit(profiles[kept], categories[kept], PRIOR_PICTURES / len(profiles), FLOOR)
+
+    paired = np.flatnonzero(np.bincount(categories)[categories] > 1)
+    if len(paired) < MIN_LEFT_OUT:
+        return None, 0.0
+    left_out = [
+        typical(np.arange(len(profiles)) != index).distance(profiles[[index]])[0]
+        for index in paired[spread_out(len(paired), PROFILED_PICTURES)]
+    ]
+    margin = MARGIN + MARGIN_PICTURES / len(paired)
+    # A typical distance is 1, even where the training pictures are all but identical.
+    return typical(slice(None)), margin * max(float(np.quantile(left_out, QUANTILE)), 1.0)

@@ -5,7 +5,7 @@ A picture here is (*sides, C), with one channel or three. A signal has one side,
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from statistics import mode
-from typing import Any, Generic, Literal, Self, TypeVar
+from typing import Any, Literal, Self, TypeVar
 
 import attrs
 import numpy as np
@@ -28,14 +28,17 @@ from hdphmt_core import (
     Topology,
     TreeModel,
     WordTransform,
+    distribute,
     fitted,
+    progress,
     run_chains,
     sample_trees,
+    storable,
     warn_if_unsettled,
     within,
     word_start,
 )
-from hdphmt_plugins.features.pictures import standardised
+from hdphmt_plugins.features.pictures import PICTURES_PER_TASK, standardised
 
 Item = TypeVar("Item")
 
@@ -45,10 +48,12 @@ LUMA_WEIGHTS = (0.299, 0.587, 0.114)  # ITU-R BT.601
 MAX_PICTURES = 300
 # Colour, and the number of axes, are looked for in this many of the training pictures.
 PICTURES_SEARCHED = 100
+# Stands for the log-likelihood of a node that no state can give.
+IMPOSSIBLE = -1e6
 
 
 @attrs.frozen(eq=False)
-class OnDemand(Sequence[Item], Generic[Item]):
+class OnDemand(Sequence[Item]):
     """`function` of each item, computed when asked: all pictures' features can take gigabytes."""
 
     function: Callable[[Any], Item]
@@ -59,6 +64,12 @@ class OnDemand(Sequence[Item], Generic[Item]):
 
     def __getitem__(self, index: Any) -> Any:
         return self.function(self.items[index])
+
+
+def for_each(function: Callable[[Any], Item], scenes: Sequence[Any], doing: str) -> Iterable[Item]:
+    """Map over threads or workers, each of which computes its own scenes, and report progress."""
+    results = distribute(lambda at: function(scenes[at]), range(len(scenes)), PICTURES_PER_TASK)
+    return progress(results, doing, len(scenes))
 
 
 def spread_out(length: int, count: int) -> list[int]:
@@ -92,6 +103,30 @@ def last_means(tree: TreeModel) -> Draw:
     """The `posterior_means` of a fitted tree's last draw."""
     assert tree.fit is not None
     return posterior_means(tree.fit.draws[-1], tree.emission)
+
+
+@storable("typical")
+@attrs.frozen(eq=False)
+class Typical:
+    """Gaussians with one covariance: a `whitener` (F, F), and the groups' `centres` (G, F)."""
+
+    centres: Array
+    whitener: Array
+
+    @classmethod
+    def fit(cls, rows: Array, groups: Array, shrinkage: float, floor: float) -> Self:
+        """Each variance grows by the share `shrinkage`, and by the square of `floor`."""
+        centres = np.array([rows[groups == group].mean(axis=0) for group in np.unique(groups)])
+        residuals = rows - centres[np.unique(groups, return_inverse=True)[1]]
+        covariance = residuals.T.astype(float) @ residuals / max(len(rows) - len(centres), 1)
+        covariance += np.diag(shrinkage * np.diag(covariance) + floor**2)
+        return cls(centres, np.linalg.inv(np.linalg.cholesky(covariance)).T)
+
+    def distance(self, rows: Array) -> Array:
+        """Mahalanobis distances of `rows` (..., F) to the nearest centre; a typical one is 1."""
+        each = [np.square((rows - centre) @ self.whitener).mean(-1) for centre in self.centres]
+        distances: Array = np.sqrt(np.min(each, axis=0))
+        return distances
 
 
 @attrs.frozen(kw_only=True, eq=False)
@@ -175,9 +210,8 @@ class PictureTask(Task):
 
     def fit_unlabelled(self, pictures: Sequence[Array], rng: Rng) -> Self:
         task = self.prepared(pictures)
-        task = task.with_features(
-            [task.fit_features(t.features, pictures, rng) for t in task.trees]
-        )
+        features = [task.fit_features(tree.features, pictures, rng) for tree in task.trees]
+        task = task.with_features(features)
         return task.fit_trees(task.scenes(pictures), rng)
 
     def fit_features(

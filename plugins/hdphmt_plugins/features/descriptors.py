@@ -1,10 +1,10 @@
-"""Pyramids of patch descriptors, reduced to words by a codebook or to a few white coordinates."""
+"""Dense descriptors of scenes: SIFT and texture, as words or whitened vectors, and colour."""
 
 import warnings
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from typing import Self
+from typing import ClassVar, Literal, Self
 
 import attrs
 import numpy as np
@@ -12,6 +12,7 @@ import numpy as np
 from hdphmt_core import (
     Array,
     ConfigError,
+    FeatureTransform,
     InputError,
     Rng,
     WordTransform,
@@ -19,7 +20,12 @@ from hdphmt_core import (
     fitted,
     within,
 )
-from hdphmt_plugins.features.pictures import PICTURES_PER_TASK, standard_picture
+from hdphmt_plugins.features.pictures import (
+    PICTURES_PER_TASK,
+    fixed_noise,
+    resize,
+    standard_picture,
+)
 
 # The reduction is learned from this many descriptors, as in the ICCV paper...
 SAMPLED_DESCRIPTORS = 50_000
@@ -31,6 +37,32 @@ KMEANS_ROUNDS = 15
 VARIANCE_FLOOR = 1e-6
 # The width in pixels of a descriptor's cells at the finest level. It doubles with each level.
 CELL = 4
+# The cells across a patch.
+SIFT_CELLS, TEXTURE_CELLS = 4, 3
+
+DIRECTIONS = 8
+# Lowe's cap on one bin of a unit descriptor, so that a single strong edge does not dominate.
+CLIP = 0.2
+# Descriptors of about this raw length or less are mostly noise, and fade towards zero.
+FAINT_LENGTH = 1.0
+# The same for the sum of a descriptor's bins, which the root normalization divides by.
+FAINT_SUM = 6.4
+
+# Added before the logarithm: about the energy that rounding to 8 bits leaves in a flat region.
+ENERGY_FLOOR = 0.3
+# The change of brightness that weighs as much as a factor of e in one energy.
+BRIGHTNESS_UNIT = 40.0
+# Down-right, down, down-left and right.
+STEPS = ((1, 1), (1, 0), (1, -1), (0, 1))
+# A flip swaps the two diagonals' maps.
+MIRRORED_MAPS = (0, 7, 8, 9, 4, 5, 6, 1, 2, 3, 10, 11, 12)
+
+# Red against green, and yellow against blue. Grey is zero in both.
+OPPONENTS = np.array([[1, -1, 0], [1, 1, -2]]) / np.sqrt([[2], [6]])
+# A chroma this faint, where the picture's deviation is 55, has a hue that is mostly noise.
+FAINT_CHROMA = 2.0
+# Keeps a state from closing in on the exact zeros of a grey picture.
+DITHER = 0.02
 
 
 @attrs.frozen(kw_only=True, eq=False)
@@ -164,18 +196,150 @@ def _cell_layout(side: int, grid: int, cell: float, across: int) -> tuple[Array,
     return weights.astype(np.float32), members.reshape(grid, grid, -1)
 
 
-def pool_cells(maps: Array, grid: int, cell: float, across: int) -> tuple[Array, Array]:
+def _pool_cells(maps: Array, grid: int, cell: float, across: int) -> tuple[Array, Array]:
     """Average `maps` (C, side, side) over cells `cell` px wide, for patches of `across` cells.
 
     Returns the cells (M, C) and their `members` (grid, grid, across ** 2). Patches share cells, so
-    what is done to each cell is cheaper done before `gather_patches`.
+    what is done to each cell is cheaper done before `_gather_patches`.
     """
     weights, members = _cell_layout(maps.shape[1], grid, cell, across)
     pooled = weights @ maps @ weights.T
     return np.ascontiguousarray(pooled.reshape(len(maps), -1).T), members
 
 
-def gather_patches(cells: Array, members: Array) -> Array:
+def _gather_patches(cells: Array, members: Array) -> Array:
     """Each patch's cells side by side, (grid, grid, across ** 2 * C)."""
     patches: Array = cells.take(members, axis=0).reshape(*members.shape[:2], -1)
     return patches
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class DenseSift(DescriptorPyramid):
+    """4 x 4 histograms of 8 gradient directions (Lowe 2004; journal 2.2), on patches from 16 px.
+
+    `normalization` is Lowe's "clip", or "root": the square root of the histogram over its sum
+    (Arandjelovic and Zisserman 2012), which suits Gaussian emissions better.
+    """
+
+    name: ClassVar[str] = "dense-sift"
+
+    normalization: Literal["clip", "root"] = "clip"
+
+    def descriptors(self, picture: Array) -> Iterator[Array]:
+        maps = _direction_maps(picture)
+        normalise = _clipped if self.normalization == "clip" else _rooted
+        for level in range(self.levels):
+            yield normalise(*_pool_cells(maps, self.grid >> level, CELL << level, SIFT_CELLS))
+
+    def mirror_order(self) -> Array:
+        entries = np.arange(SIFT_CELLS**2 * DIRECTIONS).reshape(SIFT_CELLS, SIFT_CELLS, -1)
+        return entries[:, ::-1, DIRECTIONS // 2 - np.arange(DIRECTIONS)].ravel()
+
+
+def _direction_maps(picture: Array) -> Array:
+    """Each pixel's gradient length, shared between its two nearest directions: (8, h, w)."""
+    down, across = (slope.ravel() for slope in np.gradient(picture))
+    length = np.sqrt(down * down + across * across)
+    direction = np.arctan2(down, across) * np.float32(DIRECTIONS / (2 * np.pi))
+    below = np.floor(direction)
+    upper_share = (direction - below) * length
+    maps = np.zeros(DIRECTIONS * picture.size, np.float32)
+    # Negative directions index from the end, which is where they belong on the circle.
+    slots = below.astype(np.intp) * picture.size + np.arange(picture.size)
+    maps[slots] = length - upper_share
+    maps[slots + picture.size] = upper_share
+    return maps.reshape(DIRECTIONS, *picture.shape)
+
+
+def _lengths(patches: Array) -> Array:
+    lengths: Array = np.sqrt(np.einsum("ijk,ijk->ij", patches, patches))
+    return lengths[..., None]
+
+
+def _clipped(cells: Array, members: Array) -> Array:
+    patches = _gather_patches(cells, members)
+    raw = _lengths(patches)
+    np.minimum(patches, CLIP * raw, out=patches)
+    patches *= raw / (raw + FAINT_LENGTH) / np.maximum(_lengths(patches), np.finfo(np.float32).tiny)
+    return patches
+
+
+def _rooted(cells: Array, members: Array) -> Array:
+    patches = _gather_patches(np.sqrt(cells), members)
+    patches /= np.sqrt(np.square(_lengths(patches)) + FAINT_SUM)
+    return patches
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class DenseTexture(DescriptorPyramid):
+    """What SIFT discards: 3 x 3 cells, each with its mean brightness and, along four directions,
+    the log of its mean slope, valley and ridge. Each level halves the picture."""
+
+    name: ClassVar[str] = "dense-texture"
+
+    def descriptors(self, picture: Array) -> Iterator[Array]:
+        for level in range(self.levels):
+            if level:
+                picture = resize(picture, len(picture) // 2)
+            cells, members = _pool_cells(
+                _texture_maps(picture), self.grid >> level, CELL, TEXTURE_CELLS
+            )
+            cells[:, 0] /= BRIGHTNESS_UNIT
+            cells[:, 1:] = np.log(cells[:, 1:] + ENERGY_FLOOR)
+            yield _gather_patches(cells, members)
+
+    def mirror_order(self) -> Array:
+        entries = np.arange(TEXTURE_CELLS**2 * len(MIRRORED_MAPS))
+        return entries.reshape(TEXTURE_CELLS, TEXTURE_CELLS, -1)[:, ::-1, MIRRORED_MAPS].ravel()
+
+
+def _texture_maps(picture: Array) -> Array:
+    """The picture, then slope, valley and ridge for each of STEPS: (13, side, side)."""
+    side, padded = len(picture), np.pad(picture, 1, "reflect")
+    maps = np.empty((1 + 3 * len(STEPS), side, side), np.float32)
+    maps[0] = picture
+    by_step = maps[1:].reshape(len(STEPS), 3, side, side)
+    for (down, right), (slope, valley, ridge) in zip(STEPS, by_step, strict=True):
+        ahead = padded[1 + down :, 1 + right :][:side, :side] - picture
+        behind = padded[1 - down :, 1 - right :][:side, :side] - picture
+        bend = ahead + behind
+        np.add(np.abs(ahead, out=ahead), np.abs(behind, out=behind), out=slope)
+        slope /= 2
+        np.maximum(bend, 0, out=valley)
+        np.subtract(valley, bend, out=ridge)
+    return maps
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class DenseColour(FeatureTransform):
+    """Cells on a `grid` x `grid` lattice, and on `levels` - 1 more, each with half the lattice.
+
+    A node is its cell's hue, as a point of the unit circle that fades to the centre near grey, and
+    the logarithm of its chroma.
+    """
+
+    name: ClassVar[str] = "dense-colour"
+    sees_colour: ClassVar[bool] = True
+
+    grid: int = attrs.field(default=16, validator=within(1, 512))
+    levels: int = attrs.field(default=3, validator=within(1, 8))
+
+    def __attrs_post_init__(self) -> None:
+        if self.grid % 2 ** (self.levels - 1):
+            raise ConfigError(
+                f"for {self.levels} levels, grid must be a multiple of {2 ** (self.levels - 1)}, "
+                f"not {self.grid}."
+            )
+
+    def ndims(self) -> tuple[int, ...]:
+        return (2,)
+
+    def forward(self, image: Array) -> list[Array]:
+        planes = np.tensordot(OPPONENTS, image, (1, 2)).astype(np.float32)
+        levels = []
+        for level in range(self.levels):
+            planes = np.array([resize(plane, self.grid >> level) for plane in planes])
+            chroma = np.hypot(*planes) + FAINT_CHROMA
+            nodes = np.dstack([*(planes / chroma), np.log(chroma)])
+            levels.append(nodes + DITHER * fixed_noise(nodes.shape))
+        return levels[::-1]
