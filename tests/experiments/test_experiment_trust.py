@@ -141,10 +141,12 @@ def test_an_image_model_is_scored_on_pictures_that_it_has_not_seen(config, tmp_p
         preset = "default"
         data = { folder = "scenes", train_images = 6 }
         sampler = { max_states = 6, sweeps = 10 }
-        grid."topology.name" = ["quadtree", "bag"]
+        cases.tree = { figures = ["pairwise-histograms"] }
+        cases.bag = { topology = "bag" }
     """)
     tree, bag = hdphmt.run(path, tmp_path / "out")
     assert tree["held_out_log_likelihood"] > bag["held_out_log_likelihood"]
+    assert len(list(tmp_path.glob("out/figures/pairwise-histograms-tree-*"))) == 2
     with pytest.raises(ConfigError, match="leaves none of the 10 pictures"):
         hdphmt.run(path, tmp_path / "out", settings={"data.train_images": 10})
 

@@ -227,12 +227,12 @@ def test_scene_figures_are_drawn_for_each_category(config, tmp_path):
     settings = {
         "features": {"name": "wavelet", "levels": 2},
         "emission": "zero-mean-gaussian",
-        "figures": ["pairwise-histograms", "state-maps", "sampled-scenes"],
+        "figures": ["state-maps", "sampled-scenes"],
     }
     hdphmt.run(config(CATEGORIZE), tmp_path / "out", settings=settings)
     report = (tmp_path / "out/report.html").read_text(encoding="utf-8")
-    assert [report.count(f"<figcaption>=1+1: {name}") for name in settings["figures"]] == [1, 1, 1]
-    assert report.count("<figure>") == 7
+    assert [report.count(f"<figcaption>=1+1: {name}") for name in settings["figures"]] == [1, 1]
+    assert report.count("<figure>") == 5
 
 
 def test_a_table_is_segmented_and_links_help(config, tmp_path):
@@ -320,7 +320,7 @@ def test_a_file_that_an_extra_tree_names_outdates_a_cell(config, tmp_path):
 
 
 def test_killed_and_run_again_it_ends_the_same(config, tmp_path):
-    path = config(DENOISE + "[grid]\nseed = [0, 1, 2, 3, 4, 5]")
+    path = config(DENOISE + "stages.0.shifts = 4\n[grid]\nseed = [0, 1, 2, 3, 4, 5]")
     kill_run_once(lambda: list(tmp_path.glob("out/cells/[!.]*")), path, tmp_path / "out")
     assert 0 < len(list(tmp_path.glob("out/cells/[!.]*"))) < 6
     assert untimed(hdphmt.run(path, tmp_path / "out")) == untimed(
