@@ -17,7 +17,15 @@ SOUND = {
     "Student": (ROOT / "plugins/hdphmt_plugins/emissions/zero_mean_student.py").read_text(),
     "Gaussian": (ROOT / "plugins/hdphmt_plugins/emissions/zero_mean_gaussian.py").read_text(),
     "Wavelet": (ROOT / "plugins/hdphmt_plugins/features/wavelet.py").read_text(),
-    "Fisher": (ROOT / "plugins/hdphmt_plugins/categorize/fisher.py").read_text(),
+    "Fisher": """
+from hdphmt_plugins.categorize.heads import FisherHead
+class Fisher(FisherHead):
+    def fit(self, trees, scenes, categories, rng):
+        return super().fit(trees, scenes, categories, rng)
+    def scorer(self, trees):
+        score = super().scorer(trees)
+        return lambda scene: score(scene)
+""",
     "Npy": (ROOT / "plugins/hdphmt_plugins/formats/npy.py").read_text().replace(".npy", ".raw"),
     "Ghost": """
 class Ghost(core.Operator):
@@ -177,8 +185,8 @@ MISTAKES = [
     ("Flipped", "run", "flipped.mean[..., ::-1]", "flipped.mean"),
     ("Flipped", "run", "pixels=block", "autocovariance=block.autocovariance / 4, pixels=block"),
     ("Flipped", "run", "[..., ::-1].copy()", "[..., ::-1].__iadd__(1) - 1"),
-    ("Fisher", "scorer", "(self.weights @", "-(self.weights @"),
-    ("Fisher", "fit", "scenes), categories)", "scenes), (categories + 1) % 3)"),
+    ("Fisher", "scorer", "score(scene)", "-score(scene)"),
+    ("Fisher", "fit", "fit(trees, scenes, categories", "fit(trees, scenes, (categories + 1) % 3"),
     ("Engine", "propagator", "transitions.child)", "transitions.child.mT)"),
     ("Ghost", "adjoint", "data, -2", "data, 2"),
     ("Ghost", "forward", "return scene +", "return 1 + scene +"),

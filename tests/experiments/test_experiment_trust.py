@@ -64,7 +64,10 @@ def test_pictures_of_one_name_size_and_date_keep_their_own_features(tmp_path, mo
     assert np.abs(red[0][0] - blue[0][0]).max() > 0.5
 
 
-def test_renaming_a_category_outdates_a_cell(config, tmp_path):
+@pytest.mark.parametrize("inner", ["", "images"])
+def test_renaming_a_category_outdates_a_cell(config, tmp_path, inner):
+    for file in list(tmp_path.glob("scenes/*/*.png")):
+        os.renames(file, file.parent / inner / file.name)
     path = config(CATEGORIZE)
     before = plan(path, None, False, {}).cells[0].key
     (tmp_path / "scenes" / AWKWARD[0]).rename(tmp_path / "scenes" / "=2")

@@ -132,6 +132,9 @@ class CategorizingTrial(_PictureTrial):
     def files(self) -> list[Path]:
         return [path for paths in self._listed().values() for path in paths]
 
+    def names_in(self, path: Path) -> tuple[str, ...]:
+        return path.relative_to(self.folder).parts
+
     def run(self, task: Categorize, seed: int, figures: tuple[str, ...], cache: Path) -> Outcome:
         started, rng = time.perf_counter(), np.random.default_rng(seed)
         names, splits = zip(*self._splits(seed).items(), strict=True)

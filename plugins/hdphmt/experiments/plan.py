@@ -173,8 +173,7 @@ def _make_cell(
     try:
         protocol = resolve_name(TRIALS[name]) if name in TRIALS else Trial
         trial = build(protocol, table.pop("data", {}), data_folder)
-        # A file's name and folder count as well as its bytes: they name an item and a category.
-        files = [(path.parts[-2:], stamp(path)) for path in trial.files()]
+        files = [(trial.names_in(path), stamp(path)) for path in trial.files()]
     except InputError as error:
         raise ConfigError(f"data: {error}") from None
     for figure in set(own.figures) - set(trial.FIGURES):

@@ -56,6 +56,10 @@ class Trial:
         """Every file that it may read. Refuses data that is missing."""
         return []
 
+    def names_in(self, path: Path) -> tuple[str, ...]:
+        """The parts of a file's path that may show in results, and so count beside its bytes."""
+        return path.parts[-2:]
+
     def check(self, task: Any, figures: tuple[str, ...]) -> None:
         """Refuse a task or figures that cannot work here."""
         if not task.metrics:
