@@ -56,7 +56,6 @@ class Tuning:
     picture_steps: int = 4  # in place of all that, where the prior for photographs will do
     # A fit near a guess ends when a step gains this many nats for each pixel that has light.
     last_gain: float = 0.001
-    max_steps: int = 25
 
 
 TUNING = Tuning()
@@ -141,9 +140,9 @@ class DataFit:
                 break
         return fit, scene
 
-    def near(self, guess: Array, precision: Array) -> Array:
+    def near(self, guess: Array, precision: Array, max_steps: int) -> Array:
         """The scene that fits the data and stays near a `guess`."""
-        return self._fitted(guess, TUNING.max_steps, prior=(guess, precision))
+        return self._fitted(guess, max_steps, prior=(guess, precision))
 
     def _first_scene(self, steps: int) -> Array:
         """The data spread back over the scene and continued to where none reaches, then fitted."""

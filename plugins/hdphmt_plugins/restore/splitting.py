@@ -37,6 +37,7 @@ class Schedule:
 
     rounds: int = 7
     full_rounds: int = 1  # the last ones; the others run drafts of the stages
+    max_steps: int = 25  # of a round's fit to the data
     first_level: float = 50.0
     last_level: float = 4.0  # with no noise; the noise's variance adds to its square
     # The prior's weight against the data's, in the first round and in the last.
@@ -51,7 +52,6 @@ class Schedule:
 
 SCHEDULES = {
     "pictures": Schedule(
-        rounds=6,
         first_level=80.0,
         momentum=0.6,
         last_level=7.0,
@@ -62,6 +62,7 @@ SCHEDULES = {
     ),
     "volumes": Schedule(
         full_rounds=0,
+        max_steps=6,
         first_level=110.0,
         first_weight=0.2,
         momentum=0.72,
@@ -173,7 +174,7 @@ def _iterate(
 
     def fitted(guesses: Array, variances: Array) -> Array:
         each = zip(fits, guesses, 1 / variances, strict=True)
-        return np.stack(list(parallel_map(lambda one: DataFit.near(*one), each)))
+        return np.stack(list(parallel_map(lambda one: DataFit.near(*one, plan.max_steps), each)))
 
     levels = np.geomspace(max(plan.first_level, 2 * last), last, plan.rounds).tolist()
     weights = np.geomspace(plan.first_weight, plan.last_weight, plan.rounds).tolist()
