@@ -62,7 +62,7 @@ SCHEDULES = {
     ),
     "volumes": Schedule(
         full_rounds=0,
-        max_steps=6,
+        max_steps=8,
         first_level=110.0,
         first_weight=0.2,
         momentum=0.72,
@@ -84,6 +84,8 @@ _DETAIL = 15.0  # a usual deviation of a scene's fine detail
 # A hole's spline counts as data. Within a plane its errors are alike over so many pixels that its
 # variance is multiplied by this. The levels fall in proportion where it errs by under this much.
 _SPLINE_DOUBT, _SPLINE_ERROR = 700.0, 8.0
+# With less noise than this a volume's first fit is good, and the rounds start more gently.
+_DIM_NOISE = 8.0
 # The prior sees this far into the frame's surroundings, across planes and within them.
 _CONTEXT = (3, 8, 8)
 _PATCH_SIDE = 8
@@ -115,6 +117,11 @@ class Splitting(Pass):
             share = float(np.clip(error / _SPLINE_ERROR, 0.05, 1))
             first, last = share * plan.first_level, share * plan.last_level
             plan = attrs.evolve(plan, first_level=first, last_level=last)
+        elif kind == "volumes":
+            noise = np.sqrt(np.mean([fit.variance for fit, _ in starts]))
+            share = float(np.clip(noise / _DIM_NOISE, 0.45, 1))
+            first, momentum = share * plan.first_level, share**0.5 * plan.momentum
+            plan = attrs.evolve(plan, first_level=first, momentum=momentum)
         shape = fits[0].coverage.shape
         if 1 in block.pixels.shape[3:]:  # a signal's stages learn anew in every round
             plan = attrs.evolve(plan, rounds=3)
