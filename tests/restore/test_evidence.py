@@ -92,3 +92,8 @@ def test_sparse_counts_in_a_small_picture_are_noise(rate):
 def test_grass_under_correlated_noise_is_no_field_of_that_noise():
     clean = skimage.data.camera()[::2, ::2]
     assert FAST.restore(clean + 20 * smooth(clean.shape, 0.85)).noise.name == "correlated"
+
+
+def test_even_texture_is_no_scene_behind_its_own_finer_part():
+    clean = 120 + ndimage.gaussian_filter(skimage.data.grass() / 3, 1.2)[::2, ::2]
+    assert gain(clean + 2 * smooth(clean.shape, 0.8), clean) > -0.5

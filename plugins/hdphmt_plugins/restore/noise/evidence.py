@@ -17,6 +17,9 @@ from hdphmt_plugins.restore.noise.blocks import halved
 _CELL = 16  # pixels
 # A scene has at least this much power at coarse scales, over the fine power of its flatter half.
 _MIN_SCENE = 0.15
+# Texture that is alike everywhere has coarse power of its own, so it needs more. It has at most
+# this `coarse_ratio` and `unevenness`.
+_MIN_EVEN_SCENE, _EVEN_RATIO, _EVEN_SPREAD = 0.6, 1.65, 0.35
 _MAX_SKEWNESS = 0.55  # of noise; grains, fibres and stars have more
 # Frames repeat a scene if they share this much of their detail, at a fine scale and a coarse one,
 _MIN_SHARED = np.array([0.02, 0.1])
@@ -51,7 +54,9 @@ class Texture:
         """Whether there is coarse structure, and what lies over it could be noise."""
         # A strong scene leaves some of its edges, and their skewness, in the flatter cells too.
         limit = _MAX_SKEWNESS * (2 if self.contrast > 1 else 1)
-        return self.contrast > _MIN_SCENE and abs(self.skewness) < limit
+        is_even = self.coarse_ratio < _EVEN_RATIO and self.unevenness < _EVEN_SPREAD
+        least = _MIN_EVEN_SCENE if is_even else _MIN_SCENE
+        return self.contrast > least and abs(self.skewness) < limit
 
     @property
     def features(self) -> Array:
