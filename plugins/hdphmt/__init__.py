@@ -4,10 +4,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from hdphmt._estimators.categorizer import Categorizer, TreeFeatures
     from hdphmt._estimators.deblurring import deblur, inpaint
     from hdphmt._estimators.denoiser import Denoiser, calibrate, denoise
     from hdphmt._estimators.hdphmt import HDPHMT
-    from hdphmt._estimators.pictures import Categorizer, ImageModel, TreeFeatures
+    from hdphmt._estimators.image_model import ImageModel
     from hdphmt._loading import load
     from hdphmt.experiments.runner import run
     from hdphmt_core.errors import Error
@@ -34,9 +35,9 @@ __all__ = [
 # Names are imported on first use, so that nobody waits for libraries that they do not need.
 _HOMES = {
     "HDPHMT": "hdphmt._estimators.hdphmt",
-    "Categorizer": "hdphmt._estimators.pictures",
-    "TreeFeatures": "hdphmt._estimators.pictures",
-    "ImageModel": "hdphmt._estimators.pictures",
+    "Categorizer": "hdphmt._estimators.categorizer",
+    "TreeFeatures": "hdphmt._estimators.categorizer",
+    "ImageModel": "hdphmt._estimators.image_model",
     "Denoiser": "hdphmt._estimators.denoiser",
     "denoise": "hdphmt._estimators.denoiser",
     "calibrate": "hdphmt._estimators.denoiser",
