@@ -97,3 +97,14 @@ def test_grass_under_correlated_noise_is_no_field_of_that_noise():
 def test_even_texture_is_no_scene_behind_its_own_finer_part():
     clean = 120 + ndimage.gaussian_filter(skimage.data.grass() / 3, 1.2)[::2, ::2]
     assert gain(clean + 2 * smooth(clean.shape, 0.8), clean) > -0.5
+
+
+def test_grain_in_cells_is_kept():
+    cells = ndimage.gaussian_filter(1.0 * (smooth((192, 192), 12, 1) > 0), 2)
+    clean = (240 + 360 * cells) * np.exp(0.15 * smooth(cells.shape, 0.7))
+    assert gain(rng(0).poisson(clean), clean) > -0.5
+
+
+def test_correlated_photon_noise_above_an_offset_is_no_grain():
+    noisy = 100 + PHOTO + np.sqrt(2 * PHOTO) * smooth(PHOTO.shape, 0.6)
+    assert gain(noisy, 100 + PHOTO) > 4

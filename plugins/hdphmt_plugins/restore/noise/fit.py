@@ -102,9 +102,10 @@ class NoiseFit:
         return dict(zip(GREY_KINDS, scores.tolist(), strict=True))
 
     def correlated_record(self) -> NoiseRecord | None:
-        """None if the flat blocks look more like white noise."""
+        """None if the flat blocks look more like white noise, or like the specimen."""
         is_mixed, is_still = self.spectrum.is_mixed, self.statistics.is_repeated
-        if not (is_mixed or is_still) and self.scores["correlated"] < 1 / 2:
+        is_grain = all(one.is_like_grain for one in self.statistics.levels)
+        if not (is_mixed or is_still) and (is_grain or self.scores["correlated"] < 1 / 2):
             return None
         record = correlated_record(self.statistics, self.curves)
         correlation = abs(record.correlation)
