@@ -14,7 +14,7 @@ import numpy as np
 import skimage.data
 import tifffile
 from parts import run_parts
-from scipy import ndimage
+from scipy import ndimage, optimize, special
 from simulation import damage
 from sklearn.linear_model import QuantileRegressor
 
@@ -86,12 +86,28 @@ def examples(case: damage.Case, rng: np.random.Generator) -> tuple[Array, Array]
     return terms.reshape(errors.size, -1)[chosen], np.log(errors.flat[chosen] ** 2 + 1e-6)
 
 
+def evened(weights: Array, design: Array, targets: Array) -> Array:
+    """Weights that bring each case near 90%, and not only all of them together."""
+
+    def loss(weights: Array) -> float:
+        excess = targets - design @ weights
+        covered = special.expit(-excess / 0.3).reshape(-1, PIXELS).mean(axis=1)
+        pinball = np.maximum(0.9 * excess, -0.1 * excess).mean()
+        return float(pinball + 40 * np.mean((covered - 0.9) ** 2))
+
+    found = optimize.minimize(loss, weights, method="L-BFGS-B").x.round(2)
+    found[0] += np.quantile(targets - design @ found, 0.9)
+    return np.asarray(found)
+
+
 def fit(name: str, cases: Iterable[damage.Case]) -> None:
     rng = np.random.default_rng(0)
     design, targets = map(np.concatenate, zip(*(examples(c, rng) for c in cases), strict=True))
     model = QuantileRegressor(quantile=0.9, alpha=1e-3, fit_intercept=False).fit(design, targets)
-    print(f'"{name}": {tuple(model.coef_.round(2).tolist())},')
-    inside = (targets < model.predict(design)).reshape(-1, PIXELS)
+    # A volume's errors are alike over most of it, so one is covered whole and another hardly.
+    weights = evened(model.coef_, design, targets) if name == "volumes" else model.coef_
+    print(f'"{name}": {tuple(weights.round(2).tolist())},')
+    inside = (targets < design @ weights).reshape(-1, PIXELS)
     print("covered, in each case:", np.rint(100 * inside.mean(axis=1)).astype(int), flush=True)
 
 
