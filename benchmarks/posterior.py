@@ -1,6 +1,7 @@
 """Whether the posterior can be trusted: python benchmarks/posterior.py DATA [PART...]"""
 
 import time
+from itertools import product
 import warnings
 from pathlib import Path
 
@@ -177,6 +178,23 @@ def engine(_: Path) -> None:
         )
 
 
+def dynamax(_: Path) -> None:
+    """The CPU time of dynamax's compiled smoother on the same sizes, in both precisions."""
+    import jax
+    from dynamax.hidden_markov_model import hmm_smoother
+
+    rng = np.random.default_rng(0)
+    for is_double, n_states in product((True, False), (8, 64)):
+        jax.config.update("jax_enable_x64", is_double)
+        rows, seconds = rng.dirichlet(np.ones(n_states), n_states), []
+        problem = list(map(jax.numpy.asarray, (rows[0], rows, rng.normal(size=(20_000, n_states)))))
+        for _ in range(9):
+            started = time.process_time()
+            hmm_smoother(*problem).smoothed_probs.block_until_ready()
+            seconds.append(time.process_time() - started)
+        print(f"{n_states} states, {problem[0].dtype}: {1000 * min(seconds):.1f} ms")
+
+
 if __name__ == "__main__":
     with warnings.catch_warnings(action="ignore"), hdphmt.runtime(n_jobs=1):
-        run_parts([calibration, default_calibration, agreement, autoregression, engine])
+        run_parts([calibration, default_calibration, agreement, autoregression, engine, dynamax])
