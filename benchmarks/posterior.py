@@ -1,8 +1,8 @@
 """Whether the posterior can be trusted: python benchmarks/posterior.py DATA [PART...]"""
 
 import time
-from itertools import product
 import warnings
+from itertools import product
 from pathlib import Path
 
 import attrs
