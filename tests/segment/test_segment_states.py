@@ -201,8 +201,8 @@ def test_each_trees_likelihood_is_given_for_arviz(rng):
     values, lengths = rng.normal(6 * TRUTH), [100, 500]
     model = HDPHMT(n_chains=2, sweeps=10).fit(values, lengths=lengths)
     found = model.to_arviz(values, lengths=lengths)
-    assert found["posterior"]["alpha"].shape == (2, 5)
-    first = special.logsumexp(found["log_likelihood"]["tree"][..., 0]) - np.log(10)
+    assert found["posterior"]["alpha"].shape == (2, 8)
+    first = special.logsumexp(found["log_likelihood"]["tree"][..., 0]) - np.log(16)
     assert first == pytest.approx(model.score(values[:100]))
     with pytest.raises(hdphmt.Error, match="write `lengths=`"):
         model.score(values, lengths)

@@ -254,6 +254,10 @@ class Segment(Task):
         if self.initial_states and isinstance(sampler, BlockedGibbs) and sampler.split_merge:
             moves = max(sampler.split_merge, MOVES_WITHOUT_SEARCH)
             sampler = attrs.evolve(sampler, split_merge=moves, annealing=BlockedGibbs().annealing)
+        is_searched = not self.initial_states and isinstance(self.emission, ConjugateEmission)
+        if is_searched and sampler.n_chains > 1 and sampler.burn_in is None:
+            # A search leaves little to burn in, and R-hat raises false alarms on few sweeps.
+            sampler = attrs.evolve(sampler, burn_in=sampler.sweeps // 4)
         return sampler
 
     def _planned(self, planner: Planner) -> tuple[Sampler, Plan]:
