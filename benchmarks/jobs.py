@@ -65,7 +65,8 @@ def jobs(data: Path, times: int) -> Iterator[Job]:
     rng = np.random.default_rng(0)
     clean = _grown(read_grey(data / "set12" / "10.png").astype(float), times)
     noisy, photons = rng.normal(clean, 25), rng.poisson(clean / 4).astype(np.uint16)
-    colour = _grown(read_image(list_images(data / "camera/cc/noisy")[0]).pixels, times)
+    # No noise is found in the first picture, so that one would time only the estimate.
+    colour = _grown(read_image(list_images(data / "camera/cc/noisy")[2]).pixels, times)
     small = rng.normal(_grown(clean[200:264, 200:264], times), 25)
     volume = _grown(tifffile.imread(data / "stacks/test/nuclei.tif").astype(float), times, (1, 2))
 
