@@ -6,7 +6,6 @@ from typing import Any, ClassVar, TypeGuard
 
 import attrs
 import numpy as np
-from scipy import ndimage
 
 from hdphmt_core import Array, ConfigError, InputError, NoiseModel, NoiseSample, within
 from hdphmt_plugins.restore.noise.models import RecordedNoise, noise_model
@@ -106,6 +105,8 @@ class MosaicNoise(OneStep):
         return self.base.stabilise(_split(pixels))
 
     def undo(self, mean: Array, variance: Array, noisy: Array) -> tuple[Array, Array]:
+        from scipy import ndimage
+
         planes = _split(noisy)
         mean, variance = self.base.undo(mean, variance, planes)
         aliased = _ALIASED_SHARE * ndimage.uniform_filter((planes - mean) ** 2, (1, _CELLS, _CELLS))
