@@ -77,10 +77,12 @@ class AutomaticNoise(RecordedNoise):
         if kind == "none" or (may_be_clean and found.scores["none"] > _CLEAN_SCORE):
             return WhiteNoise(sigma=0.0).measure(statistics)
         is_open = self.may_be_correlated and statistics.has_evidence
-        if is_open and found.field and not statistics.is_repeated and found.correlated_record():
+        record = found.correlated_record() if is_open else None
+        if record is not None and found.field and not statistics.is_repeated:
             # A field is read at frequencies where such noise is weak, so it follows the texture.
             found = fit.NoiseFit.of(trend.statistics, None, False)
-        if (record := found.correlated_record() if is_open else None) is None:
+            record = found.correlated_record()
+        if record is None:
             found = fit.NoiseFit.of(trend.statistics.as_white, None, None)
             record = fit.white_record(found.statistics, found.curves)
         field = found.field.factors if found.field else None
