@@ -27,6 +27,7 @@ from hdphmt_core import (
     progress,
 )
 from hdphmt_plugins.restore.blur import blur
+from hdphmt_plugins.restore.components import channel_variances
 from hdphmt_plugins.restore.data_fit import MIN_SIGMA, DataFit, root_curvature
 from hdphmt_plugins.restore.filling import interpolated, smoothed
 
@@ -147,7 +148,7 @@ class Splitting(Pass):
 def _data_fits(block: NoisyBlock, operator: Operator) -> tuple[list[DataFit], Array]:
     """One for each channel of each plane or volume; and its spline's variances and distances."""
     pixels, lags = block.pixels.copy(), np.einsum("ccyx->cyx", block.autocovariance)
-    noise = lags[:, lags.shape[1] // 2, lags.shape[2] // 2, None, None]
+    noise = channel_variances(block.autocovariance)[:, None, None]
     given = np.ones_like(pixels) if block.weights is None else block.weights
     holes, gaps = given == 0, np.zeros((2, *pixels.shape), np.float32)
     weights = ~holes / np.maximum(noise / np.where(holes, 1, given), MIN_SIGMA**2)
