@@ -52,17 +52,16 @@ def _multiply(rows: Array, matrix: Array, product: Array) -> None:
 
 
 @jit
-def _load_evidence(
-    table: Array, index: Array, coefficients: Array, start: int, stop: int, beliefs: Array
-) -> None:
+def load_evidence(table: Array, index: Array, coefficients: Array, start: int, rows: Array) -> None:
+    """Fill `rows` with the log evidence of the nodes from `start` on."""
     use_widest_vectors()
     if coefficients.size:
-        _multiply(table[start:stop], coefficients, beliefs[start:stop])
+        _multiply(table[start : start + len(rows)], coefficients, rows)
     else:
-        for node in range(start, stop):
-            source = index[node]
-            for state in range(beliefs.shape[1]):
-                beliefs[node, state] = table[source, state]
+        for row in range(len(rows)):
+            source = index[start + row]
+            for state in range(rows.shape[1]):
+                rows[row, state] = table[source, state]
 
 
 @jit
@@ -97,7 +96,7 @@ def pass_upward(
         while stop < min(start + chunk, n_nodes) and not is_leaf[stop]:
             stop += 1
         if stop > start:
-            _load_evidence(table, index, coefficients, start, stop, beliefs)
+            load_evidence(table, index, coefficients, start, beliefs[start:stop])
         for node in range(start, stop):
             peak = _peak(beliefs, node)
             for state in range(n_states):
@@ -113,7 +112,7 @@ def pass_upward(
             stop = min(start + chunk, last)
             if keep_leaves or not looked_up:
                 if is_leaf[first]:
-                    _load_evidence(table, index, coefficients, start, stop, beliefs)
+                    load_evidence(table, index, coefficients, start, beliefs[start:stop])
                 for node in range(start, stop):
                     peak = _peak(beliefs, node)
                     for state in range(n_states):

@@ -166,16 +166,13 @@ class CompiledPropagator(Propagator):
         if not self._is_floored or self._precision(schedule, table, coefficients) != np.float32:
             return self.draw(schedule, evidence, uniforms)
         self.check(schedule, evidence)
-        found, shape = self._matrices_in(table.dtype), (len(uniforms), self.transitions.n_states)
+        rows, upward = self._matrices_in(table.dtype).rows, self._beam_strips
         states, log_likelihood = draw_in_beam(
             *(np.ascontiguousarray(table), index, aligned_copy(coefficients, np.float32)),
-            *(schedule.parent, schedule.label, found.root, found.rows, self._beam_strips),
-            *(self._log_guides, math.log(beam.width), beam.current),
-            *(
-                beam.slices,
-                uniforms,
-                _scratch.table((shape[0], self._beam_strips.shape[1]), table.dtype),
-            ),
+            *(schedule.parent, schedule.label, schedule.is_leaf, schedule.block_starts),
+            *(rows, upward, self._log_guides, math.log(beam.width), beam.current, beam.slices),
+            uniforms,
+            _scratch.table((len(uniforms), upward.shape[1]), table.dtype),
         )
         if log_likelihood == -np.inf:
             raise ImpossibleError

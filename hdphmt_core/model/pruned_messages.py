@@ -8,16 +8,15 @@ import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from hdphmt_core.arrays import Array
-from hdphmt_core.model.messages import CHUNK
+from hdphmt_core.model.messages import load_evidence
 from hdphmt_core.model.vector_math import (
     MASK,
-    RUN,
     STRIP,
+    count_bits,
     fast_exp,
     fast_log,
     fast_max,
     mask_at_least,
-    run_exp,
     sum_strip,
     use_widest_vectors,
 )
@@ -28,6 +27,8 @@ NEGLIGIBLE = np.float32(1e-24)
 _UNROLLED = 4
 # No slice is lower, so that a beam never holds a state that is impossible.
 _LEAST_LOG = -1e30
+# Nodes whose beams are found together: enough to repay a product, few enough to stay in cache.
+BEAM_ROWS = 96
 
 
 @jit
@@ -85,7 +86,7 @@ def pruned_marginals(
         for state in range(n_states):
             scores[state] = beliefs[node, state] * ceilings[direction, state]
             peak = fast_max(peak, scores[state])
-        count = _at_least(scores, share * peak, chosen)
+        count = _at_least(scores, share * peak, chosen, 0)
         for at in range(count):
             weights[at] = beliefs[node, chosen[at]]
         _sum_rows(child_to_parent[direction], chosen, weights, count, messages[node])
@@ -104,7 +105,7 @@ def pruned_marginals(
             for state in range(len(scores)):  # a slice's error message takes seconds to compile
                 scores[state] = root[direction, state]
         else:
-            count = _at_least(beliefs[above], share * peaks[above], chosen)
+            count = _at_least(beliefs[above], share * peaks[above], chosen, 0)
             for at in range(count):
                 weights[at] = beliefs[above, chosen[at]] / messages[node, chosen[at]]
             _sum_rows(child[direction], chosen, weights, count, scores)
@@ -126,7 +127,8 @@ def draw_in_beam(
     coefficients: Array,
     parent: Array,
     label: Array,
-    root: Array,
+    is_leaf: Array,
+    block_starts: Array,
     rows: Array,
     upward: Array,
     log_guides: Array,
@@ -134,106 +136,100 @@ def draw_in_beam(
     current: Array,
     slices: Array,
     uniforms: Array,
-    products: Array,
+    below: Array,
 ) -> tuple[Array, float]:
     """`Propagator.draw_in_beam`, on evidence as `pass_upward` takes it.
 
-    `upward` (labels * K, W) stacks the transposed transitions, padded to whole strips. `products`
-    (n, W) is scratch for the product of each node's messages from below.
+    `upward` (labels * K, W) stacks the transposed transitions, padded to whole strips. `below`
+    (n, W) is scratch for the log messages that each node receives.
     """
     use_widest_vectors()
-    (n_nodes, width), n_states, zero = products.shape, root.shape[1], np.float32(0)
-    evidence, message = np.empty((CHUNK, n_states), np.float32), np.empty(width, np.float32)
-    scores = np.full(-(-n_states // MASK) * MASK, -np.inf, np.float32)
-    logs = np.zeros(len(scores), np.float32)
+    n_nodes, n_states, width = len(parent), rows.shape[1], upward.shape[1]
+    n_roots = len(log_guides) - len(upward) // n_states
+    scores, message = np.empty((BEAM_ROWS, n_states), np.float32), np.empty(width, np.float32)
+    peaks, limits = np.empty(BEAM_ROWS, np.float32), np.empty(BEAM_ROWS, np.float32)
     # Node n's beam is `kept[bounds[n + 1] : bounds[n]]`, with its `weights`.
-    kept = np.empty(n_nodes * n_states + RUN, np.uint16)
-    weights, bounds = np.empty(len(kept), np.float32), np.zeros(n_nodes + 1, np.int64)
-    peaks, log_likelihood = np.zeros(n_nodes, np.float32), 0.0
-    source = evidence if coefficients.size else table
-    for stop in range(n_nodes, 0, -CHUNK):
-        start = max(stop - CHUNK, 0)
-        if coefficients.size:
-            np.dot(table[start:stop], coefficients, evidence[: stop - start])
-        for node in range(stop - 1, start - 1, -1):
-            above, direction = parent[node], label[node]
-            row = node - start if coefficients.size else index[node]
-            guide, peak = direction + (len(root) if above >= 0 else 0), np.float32(-np.inf)
-            if peaks[node]:
+    kept = np.empty(n_nodes * n_states + _UNROLLED, np.uint16)
+    weights, bounds = np.empty(len(kept), np.float32), np.zeros(n_nodes + 1, np.uint64)
+    log_likelihood, edge = 0.0, np.float32(log_width)
+    for node in range(n_nodes):
+        for state in range(0 if is_leaf[node] else width):
+            below[node, state] = 0
+    for block in range(len(block_starts) - 2, -1, -1):
+        first, last = block_starts[block], block_starts[block + 1]
+        direction, has_parent = label[first], parent[first] >= 0
+        guides = log_guides[direction + n_roots * has_parent]
+        # Each step goes through many nodes, so that the processor can overlap them.
+        for stop in range(last, first, -BEAM_ROWS):
+            start = max(stop - BEAM_ROWS, first)
+            load_evidence(table, index, coefficients, start, scores[: stop - start])
+            for row in range(0 if is_leaf[first] else stop - start):
                 for state in range(n_states):
-                    below = source[row, state] + fast_log(products[node, state])
-                    scores[state] = below + log_guides[guide, state]
-                    peak = fast_max(peak, scores[state])
-            else:
+                    scores[row, state] += below[start + row, state]
+            for row in range(stop - start):
+                peak = np.float32(-np.inf)
                 for state in range(n_states):
-                    scores[state] = source[row, state] + log_guides[guide, state]
-                    peak = fast_max(peak, scores[state])
-            if peak == -np.inf:
+                    scores[row, state] += guides[state]
+                    peak = fast_max(peak, scores[row, state])
+                peaks[row] = peak
+            for row in range(stop - start):
+                own = scores[row, min(np.uint32(current[start + row]), n_states - 1)]
+                limit = min(own, peaks[row] + edge) + fast_log(slices[start + row])
+                limits[row] = max(limit, _LEAST_LOG)
+                log_likelihood += peaks[row]
+            if log_likelihood == -np.inf:
                 return current, -np.inf
-            edge, first = peak + np.float32(log_width), bounds[node + 1]
-            own = scores[min(np.uint32(current[node]), n_states - 1)]
-            limit = np.float32(max(min(own, edge) + fast_log(slices[node]), _LEAST_LOG))
-            count = np.uint64(0)
-            for offset in range(0, len(scores), MASK):
-                bits = mask_at_least(scores, offset, limit)
-                while bits:
-                    at, bits = np.uint64(offset + trailing_zeros(bits)), bits & (bits - 1)
-                    kept[np.uint64(first) + count] = at
-                    logs[count] = fast_max(scores[at], edge) - peak - log_guides[guide, at]
-                    count += np.uint64(1)
-            bounds[node], log_likelihood = first + np.int64(count), log_likelihood + float(peak)
-            for run in range(0, bounds[node] - first, RUN):
-                run_exp(logs, run, weights, first + run)
-            if above < 0:
-                total = zero
-                for place in range(first, bounds[node]):
-                    total += weights[place] * root[direction, kept[place]]
-                log_likelihood += fast_log(total)
-                continue
-            for column in range(0, width, STRIP):
-                corner = direction * n_states * width + column
-                last, stride = bounds[node], upward.shape[1]
-                sum_strip(upward, corner, stride, kept, weights, first, last, message, column)
-            peak = zero
-            if peaks[above]:
-                scale = np.float32(1) / peaks[above]
-                log_likelihood += fast_log(peaks[above])
+            for node in range(stop - 1, start - 1, -1):
+                row, after = node - start, bounds[node + 1]
+                bounds[node] = _at_least(scores[row], limits[row], kept, after)
+            for node in range(start, stop):
+                for place in range(bounds[node + 1], bounds[node]):
+                    score = scores[node - start, kept[place]] - peaks[node - start]
+                    weights[place] = fast_max(score, edge) - guides[kept[place]]
+            for place in range(bounds[stop], bounds[start]):
+                weights[place] = fast_exp(weights[place])
+            for node in range(start, stop if has_parent else start):
+                above, beam = parent[node], (bounds[node + 1], bounds[node])
+                for column in range(0, width, STRIP):
+                    corner = direction * n_states * width + column
+                    sum_strip(upward, corner, width, kept, weights, *beam, message, column)
                 for state in range(width):
-                    earlier = fast_max(products[above, state] * scale, NEGLIGIBLE)
-                    products[above, state] = earlier * message[state]
-                    peak = fast_max(peak, earlier * message[state])
-            else:
-                for state in range(width):
-                    products[above, state] = message[state]
-                    peak = fast_max(peak, message[state])
-            peaks[above] = peak
+                    below[above, state] += fast_log(message[state])
 
     states = np.empty(n_nodes, np.int32)
     for node in range(n_nodes):
         above, direction, first = parent[node], label[node], bounds[node + 1]
-        row = direction if above < 0 else len(root) + direction * n_states + states[above]
-        count, total, passed = bounds[node] - first, zero, 0
-        for place in range(count):
-            at = np.uint64(first + place)
-            total += weights[at] * rows[np.uint64(row), kept[at]]
-            scores[place] = total
+        row = direction if above < 0 else n_roots + direction * n_states + states[above]
+        total, chosen = np.float32(0), first
+        for place in range(first, bounds[node]):
+            total += weights[place] * rows[np.uint64(row), kept[place]]
+            weights[place] = total
         target = np.float32(uniforms[node] * total)
-        for place in range(count - 1):
-            passed += scores[place] <= target
-        states[node] = kept[first + passed]
+        for place in range(first, bounds[node] - np.uint64(1)):
+            chosen += np.uint64(weights[place] <= target)
+        states[node] = kept[chosen]
+        if above < 0:
+            log_likelihood += fast_log(total)
     return states, log_likelihood
 
 
 @jit
-def _at_least(values: Array, limit: float, positions: Array) -> int:
-    """Write the `positions` of the values that reach `limit`, and return their number."""
-    count, whole = np.uint64(0), len(values) // MASK * MASK
-    for start in range(0, whole, MASK):
-        bits = mask_at_least(values, start, limit)
-        while bits:
-            positions[count], bits = start + trailing_zeros(bits), bits & (bits - 1)
-            count += np.uint64(1)
+def _at_least(values: Array, limit: float, positions: Array, start: int) -> int:
+    """From `start` on, write the `positions` of the values that reach `limit`. Return their end.
+
+    A few more are written past the end, since a branch for each would be a coin toss.
+    """
+    end, whole = np.uint64(start), len(values) // MASK * MASK
+    for offset in range(0, whole, MASK):
+        bits, at = mask_at_least(values, offset, limit), end
+        end += np.uint64(count_bits(bits))
+        while True:
+            for _ in range(_UNROLLED):
+                positions[at], bits = offset + trailing_zeros(bits), bits & (bits - 1)
+                at += np.uint64(1)
+            if not bits:
+                break
     for position in range(whole, len(values)):
-        positions[count] = position
-        count += np.uint64(values[position] >= limit)
-    return np.int64(count)  # type: ignore[return-value]
+        positions[end] = position
+        end += np.uint64(values[position] >= limit)
+    return np.int64(end)  # type: ignore[return-value]

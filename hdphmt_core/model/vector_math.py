@@ -128,10 +128,6 @@ def _emit_strip(width: int, code: Code, *arguments: Any) -> None:
         code.store(code.at(out, out_at, column), code.builder.load(total))
 
 
-def _emit_run_exp(code: Code, logs: Any, logs_at: Any, out: Any, out_at: Any) -> None:
-    code.store(code.at(out, out_at), _emit_exp(code, code.load(code.at(logs, logs_at), RUN)))
-
-
 def _emit_mask(code: Code, values: Any, at: Any, limit: Any) -> Any:
     return code.bits(code.load(code.at(values, at), MASK), ">=", limit)
 
@@ -148,10 +144,9 @@ use_widest_vectors = instruction(lambda code: None)
 # counts their running sums that are at most `limit`.
 run_sum = instruction(lambda code, *runs: code.total(_products(code, *runs)), float)
 run_search = instruction(_emit_search, int)
-# run_exp(a, i, b, j) sets b[j : j + RUN] to the exponentials of a[i : i + RUN], in float32.
-run_exp = instruction(_emit_run_exp)
 # mask_at_least(a, i, limit) has a bit for each of a[i : i + MASK], set if it reaches `limit`.
 mask_at_least = instruction(_emit_mask, int)
+count_bits = instruction(lambda code, bits: code.builder.ctpop(bits), int)
 # sum_strip(matrix, i, stride, rows, weights, first, last, out, j) sets out[j : j + STRIP] to a sum
 # over n from first to last: weights[n] times the entries from matrix.flat[i + rows[n] * stride].
 sum_strip = instruction(partial(_emit_strip, STRIP))
