@@ -216,11 +216,16 @@ class Batch:
         """Those of the `rows` (n, ...) whose nodes have an observation."""
         return _without(rows, self.hidden)
 
-    def groups(self) -> Iterator[tuple[int, Array]]:
-        """Each group present, with the positions of its nodes in the schedule."""
-        group = self.group
+    def groups(self) -> Iterator[tuple[int, Array | slice]]:
+        """Each group present, with the positions of its nodes that have an observation.
+
+        They are a slice if they follow each other, as a quadtree's levels do, which spares copies.
+        """
+        group, nodes = self.present(self.group), self.present(np.arange(len(self.schedule.nodes)))
         for number in np.flatnonzero(np.bincount(group)):
-            yield int(number), np.flatnonzero(group == number)
+            rows = nodes[group == number]
+            is_run = rows[-1] - rows[0] < len(rows)
+            yield int(number), slice(rows[0], rows[-1] + 1) if is_run else rows
 
     def _own(self, mask: Array | None) -> Array | None:
         return None if mask is None else mask[self.schedule.nodes]

@@ -91,14 +91,8 @@ class Inference:
         if is_bare and self._noise is None:
             return self._by_group[0](values)
         rows = batch.present(np.arange(len(values)))
-        if self._noise is None:
-            pieces = [(rows, np.asarray(self._by_group[0](values[rows])))] if len(rows) else []
-        else:
-            group = batch.group[rows]
-            members = {g: rows[group == g] for g in np.flatnonzero(np.bincount(group))}
-            pieces = [
-                (own, np.asarray(self._by_group[g](values[own]))) for g, own in members.items()
-            ]
+        groups = batch.groups() if self._noise is not None else [(0, rows)] if len(rows) else []
+        pieces = [(own, np.asarray(self._by_group[group](values[own]))) for group, own in groups]
         table = np.zeros((len(values), len(self.states)), pieces[0][1].dtype if pieces else float)
         for own, piece in pieces:
             table[own] = piece

@@ -12,6 +12,12 @@ def separable_filter(planes: Array, taps: Array, rows: Array, columns: Array) ->
     return np.asarray(windows @ taps @ taps)
 
 
+def add_three_taps(sums: Array, lines: Array, step: int, beside: float, middle: float) -> None:
+    """Each value and those `step` before and after it, where the ends stand for what is beyond."""
+    padded = np.hstack([lines[:, :step], lines, lines[:, -step:]])
+    sums += middle * lines + beside * (padded[:, : -2 * step] + padded[:, 2 * step :])
+
+
 def class_filter_inputs(near: Array, far: Array) -> Array:
     """(H, W, 118): what a pixel's filter multiplies, with the first channels less its own value."""
     close = np.moveaxis(sliding_window_view(near, (5, 5), axis=(0, 1)), 2, -1).copy()

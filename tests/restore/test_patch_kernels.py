@@ -10,9 +10,8 @@ from scipy import ndimage, signal
 import hdphmt
 from hdphmt_plugins.emissions.zero_mean_gaussian import ZeroMeanGaussian
 from hdphmt_plugins.features import dct, patch_grid
-from hdphmt_plugins.restore.blur import blur
+from hdphmt_plugins.restore.blur import blur, curvature, smoothed
 from hdphmt_plugins.restore.groups import kernels as group_kernels
-from hdphmt_plugins.restore.groups import kernels as search_kernels
 from hdphmt_plugins.restore.patch_tree import kernels as tree_kernels
 from hdphmt_reference import filters as reference_filters
 from hdphmt_reference import patches as reference
@@ -102,7 +101,7 @@ def test_matching_finds_the_nearest_patches(seed, channels, height, width, side)
     )
     arguments = np.pad(guide, [(0, 0), (0, 0), (0, 64)]), energies, references, side
     np.testing.assert_array_equal(
-        search_kernels.match_patches(*arguments), reference.match_patches(*arguments)
+        group_kernels.match_patches(*arguments), reference.match_patches(*arguments)
     )
 
 
@@ -234,4 +233,27 @@ def test_each_pixel_gets_the_filter_of_its_class(seed, height, width):
     near, far = floats(rng, height + 4, width + 4, 4), floats(rng, height + 8, width + 8, 2)
     arguments = near, far, rng.integers(5, size=(height, width), dtype="u2"), floats(rng, 5, 118)
     expected = reference_filters.filter_by_class(*arguments)
-    np.testing.assert_allclose(search_kernels.filter_by_class(*arguments), expected, atol=1e-4)
+    np.testing.assert_allclose(group_kernels.filter_by_class(*arguments), expected, atol=1e-4)
+
+
+@few
+@given(seeds, st.lists(st.integers(1, 9), min_size=1, max_size=3))
+def test_the_stencils_are_scipys_on_both_back_ends(seed, shape):
+    values = floats(np.random.default_rng(seed), *shape).T
+    smooth = values
+    for axis in range(values.ndim):
+        smooth = ndimage.correlate1d(smooth, [0.25, 0.5, 0.25], axis, mode="nearest")
+    bent = -ndimage.laplace(values, mode="nearest")
+    for backend in "numba", "reference":
+        with hdphmt.runtime(backend=backend):
+            np.testing.assert_allclose(smoothed(values), smooth, atol=1e-5)
+            np.testing.assert_allclose(curvature(values, [1.0] * values.ndim), bent, atol=1e-4)
+
+
+@pytest.mark.parametrize("shape", [(40, 33), (130, 300), (420, 260)])
+def test_the_pieces_of_work_hold_each_shifts_patches_once(shape):
+    topology = hdphmt.Denoiser()._task.topology
+    corners = np.vstack([one.corners[0] for one in patch_grid.placements(topology, shape, 8)])
+    wanted = [patch_grid.grid(shape, shift)[0] for shift in patch_grid.spread_shifts(8).tolist()]
+    wanted = np.vstack([patch_grid.patch_corners(*axes) for axes in wanted])
+    assert sorted(corners.tolist()) == sorted(wanted.tolist())

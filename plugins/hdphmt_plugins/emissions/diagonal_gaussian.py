@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import gammaln
 
 from hdphmt_core import Array, DifferentiableEmission, InputError, Parameters, Rng, fitted
+from hdphmt_plugins.emissions.quadratic import as_floats, centred_powers, power_sums
 
 # The prior's mean is worth this many values, which lets a state's mean range over all the data.
 MEAN_WEIGHT = 0.1
@@ -71,12 +72,7 @@ class DiagonalGaussian(DifferentiableEmission):
         return sums.astype(float)
 
     def hard_statistics(self, values: Array, states: Array, n_states: int) -> Array:
-        from scipy.sparse import csc_array
-
-        rows = np.arange(len(states) + 1)
-        members = csc_array((np.ones(len(states)), states, rows), (n_states, len(states)))
-        sums: Array = members @ self._powers(values.astype(float))
-        return sums
+        return power_sums(as_floats(values), self.centre, states.astype(np.int32), n_states)
 
     def sample_posterior(self, statistics: Array, rng: Rng) -> Parameters:
         weight, mean, shape, scale = self._posterior(statistics)
@@ -108,14 +104,8 @@ class DiagonalGaussian(DifferentiableEmission):
 
     def _powers(self, values: Array) -> Array:
         """One, each centred value, and its square: (n, 1 + 2 D), in float32 if the values are."""
-        dimension = len(self.centre)
-        dtype = np.float32 if values.dtype == np.float32 else np.float64
-        centred = np.subtract(values, self.centre.astype(dtype), dtype=dtype)
-        powers = np.empty((len(values), 1 + 2 * dimension), dtype)
-        powers[:, 0] = 1
-        powers[:, 1 : 1 + dimension] = centred
-        powers[:, 1 + dimension :] = np.square(centred, out=centred)
-        return powers
+        values = as_floats(values)
+        return centred_powers(values, self.centre.astype(values.dtype))
 
     def _posterior(self, statistics: Array) -> tuple[Array, Array, Array, Array]:
         """The mean's weight (K, 1) and centre (K, D); the variance's shape and scale, likewise."""

@@ -66,6 +66,33 @@ def outer_sums(values: Array, states: Array, n_states: int) -> Array:
     return sums
 
 
+@compiled
+def centred_powers(values: Array, centre: Array) -> Array:
+    """A diagonal Gaussian's features: one, each value less `centre`, and its square."""
+    n_values, dimension = values.shape
+    powers = np.empty((n_values, 1 + 2 * dimension), values.dtype)
+    for row in range(n_values):
+        powers[row, 0] = 1
+        for column in range(dimension):
+            centred = values[row, column] - centre[column]
+            powers[row, 1 + column], powers[row, 1 + dimension + column] = centred, centred**2
+    return powers
+
+
+@compiled
+def power_sums(values: Array, centre: Array, states: Array, n_states: int) -> Array:
+    """The sum of `centred_powers` in each state, (K, 1 + 2 D) in float64."""
+    dimension = len(centre)
+    sums = np.zeros((n_states, 1 + 2 * dimension))
+    for row, state in enumerate(states):
+        sums[state, 0] += 1
+        for column in range(dimension):
+            centred = values[row, column] - centre[column]
+            sums[state, 1 + column] += centred
+            sums[state, 1 + dimension + column] += centred**2
+    return sums
+
+
 def log_density(covariance: Array) -> Callable[[Array], Evidence]:
     """A function from values (n, D) to log N(value; 0, covariance[k]), (n, K)."""
     dimension = covariance.shape[-1]

@@ -6,7 +6,10 @@ from functools import cache
 import numpy as np
 from scipy.special import gammaln
 
-from hdphmt_core import Array, Rng
+from hdphmt_core import Array, Rng, compiled
+
+# What is left of a matrix under this share of its largest variance is rounding.
+ROUNDING = 1e-13
 
 
 @cache
@@ -50,11 +53,29 @@ def log_determinant(matrices: Array) -> Array:
     return np.asarray(2 * np.log(np.linalg.cholesky(matrices).diagonal(0, -2, -1)).sum(axis=-1))
 
 
+@compiled
 def square_root(matrices: Array) -> Array:
-    """R with R R' equal to each matrix, which may be singular. Its largest columns come first."""
-    eigenvalues, eigenvectors = np.linalg.eigh(matrices)
-    roots: Array = eigenvectors * np.sqrt(np.maximum(eigenvalues, 0))[..., None, :]
-    return roots[..., ::-1]
+    """R with R R' equal to each of (K, D, D), which may be singular, by pivoted Cholesky steps.
+
+    Its largest columns come first.
+    """
+    rest, roots, size = matrices.copy(), np.zeros(matrices.shape), matrices.shape[1]
+    for which in range(len(rest)):
+        least = 0.0
+        for step in range(size):
+            pivot, variance = 0, 0.0
+            for row in range(size):
+                if rest[which, row, row] > variance:
+                    pivot, variance = row, rest[which, row, row]
+            if variance <= least:
+                break
+            least = max(least, ROUNDING * variance)
+            for row in range(size):
+                roots[which, row, step] = rest[which, row, pivot] / math.sqrt(variance)
+            for row in range(size):
+                for column in range(size):
+                    rest[which, row, column] -= roots[which, row, step] * roots[which, column, step]
+    return roots
 
 
 def sample_wishart_root(degrees: Array, dimension: int, rng: Rng) -> Array:
@@ -70,7 +91,25 @@ def sample_wishart_root(degrees: Array, dimension: int, rng: Rng) -> Array:
 def sample_inverse_wishart_root(degrees: Array, scatter: Array, rng: Rng) -> Array:
     """R, where R R' is the draw."""
     root = sample_wishart_root(degrees, scatter.shape[-1], rng)
-    return np.asarray(np.linalg.solve(root, np.linalg.cholesky(scatter).mT).mT)
+    return solve_lower(root, np.linalg.cholesky(scatter).mT.copy()).mT
+
+
+@compiled
+def solve_lower(triangles: Array, sides: Array) -> Array:
+    """Each lower triangle's inverse times its right-hand `sides`, which are spent: (K, D, D)."""
+    size = sides.shape[2]
+    known = np.empty(size)
+    for which in range(len(sides)):
+        for row in range(size):
+            known[:] = 0
+            for earlier in range(row):
+                factor = triangles[which, row, earlier]
+                for column in range(size):
+                    known[column] += factor * sides[which, earlier, column]
+            for column in range(size):
+                rest = sides[which, row, column] - known[column]
+                sides[which, row, column] = rest / triangles[which, row, row]
+    return sides
 
 
 def log_normaliser(degrees: Array, scatter: Array) -> Array:

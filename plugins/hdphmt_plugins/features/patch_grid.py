@@ -3,6 +3,7 @@
 Here level 0 is the finest.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import ClassVar
@@ -33,7 +34,8 @@ def pad_to_one_tree(plane: Array) -> Array:
 
 def halve(plane: Array) -> Array:
     """Means of 2x2 blocks. An odd last row or column stands for two."""
-    even = np.pad(plane, [(0, side % 2) for side in plane.shape], "edge")
+    missing = [(0, side % 2) for side in plane.shape]
+    even = np.pad(plane, missing, "edge") if np.any(missing) else plane
     rows = even[::2] + even[1::2]
     halved: Array = (rows[:, ::2] + rows[:, 1::2]) / 4
     return halved
@@ -146,6 +148,16 @@ def place(topology: Topology, grids: Sequence[Grid]) -> Iterator[Placement]:
     )
     for schedule, rows in _batches(topology, shapes):
         yield Placement(schedule, rows, [corners[schedule.nodes[level]] for level in rows])
+
+
+@lru_cache(maxsize=8)  # tiles and planes mostly share their shapes
+def placements(topology: Topology, shape: tuple[int, ...], n_shifts: int) -> list[Placement]:
+    """All shifts' trees in pieces of work: bands of a large picture, or shifts of a small one."""
+    grids = [grid(shape, shift) for shift in spread_shifts(n_shifts).tolist()]
+    pieces = [band for whole in grids for band in bands(whole)]
+    together = max(1, BAND_PATCHES * AREA // math.prod(side + SIDE for side in shape))
+    starts = range(0, len(pieces), together)
+    return [one for at in starts for one in place(topology, pieces[at : at + together])]
 
 
 @lru_cache(maxsize=64)

@@ -92,7 +92,7 @@ def _low_frequencies(shape: tuple[int, ...]) -> tuple[Array, slice]:
     return np.r_[: shape[0] // 2, -shape[0] // 2 : 0], slice(shape[1] // 2 + 1)
 
 
-@lru_cache(maxsize=16)
+@lru_cache(maxsize=24)  # a picture's six levels, and those of the probes for its noise
 def _masks(shape: tuple[int, ...], count: int, highpass: bool = False) -> Array:
     """A level's filters on its half spectrum, (h, w // 2 + 1, count).
 

@@ -1,4 +1,8 @@
-"""Filters of whole planes: the DCT, and a Gaussian blur that is six times as fast as SciPy's."""
+"""Filters of whole arrays: the DCT, a Gaussian blur six times as fast as SciPy's, stencils."""
+
+import math
+from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 
@@ -22,14 +26,18 @@ def inverse_dct(coefficients: Array, sides: tuple[int, ...] | None = None) -> Ar
 
 def blur(planes: Array, width: float) -> Array:
     """Of the last two axes, with mirrored borders. It is its own adjoint."""
+    kind = np.result_type(planes.dtype, np.float32)
+    flat = np.ascontiguousarray(planes, kind).reshape(-1, *planes.shape[-2:])
+    return separable_filter(flat, *_gaussian(width, flat.shape[1:], kind)).reshape(planes.shape)
+
+
+@lru_cache(64)
+def _gaussian(width: float, sides: tuple[int, ...], kind: np.dtype[np.floating]) -> list[Array]:
+    """Its taps, and each side's indices mirrored out to their reach."""
     reach = int(_TRUNCATION * width + 0.5)
     taps = np.exp(-0.5 * (np.arange(-reach, reach + 1) / width) ** 2)
-    kind = np.result_type(planes.dtype, np.float32)
-    rows, columns = (np.pad(np.arange(side), reach, "symmetric") for side in planes.shape[-2:])
-    flat = np.ascontiguousarray(planes, kind).reshape(-1, *planes.shape[-2:])
-    return separable_filter(flat, (taps / taps.sum()).astype(kind), rows, columns).reshape(
-        planes.shape
-    )
+    mirrored = (np.pad(np.arange(side), reach, "symmetric") for side in sides)
+    return [(taps / taps.sum()).astype(kind), *mirrored]
 
 
 @compiled
@@ -53,3 +61,42 @@ def separable_filter(planes: Array, taps: Array, rows: Array, columns: Array) ->
             for x in range(width):
                 target[x] += tap * source[x]
     return filtered
+
+
+def smoothed(values: Array, axes: Sequence[int] | None = None) -> Array:
+    """By a 1-2-1 filter with repeated edges, which is its own transpose."""
+    for axis in range(values.ndim) if axes is None else axes:
+        values = _add_stencil(np.zeros(values.shape, values.dtype), values, axis, 0.25, 0.5)
+    return values
+
+
+def curvature(values: Array, weights: Sequence[float]) -> Array:
+    """Minus the Laplacian, with these weights of the axes. It is its own transpose."""
+    result = np.zeros(values.shape, values.dtype)
+    for axis, weight in enumerate(weights):
+        _add_stencil(result, values, axis, -weight, 2 * weight)
+    return result
+
+
+def _add_stencil(sums: Array, values: Array, axis: int, beside: float, middle: float) -> Array:
+    shape = -1, math.prod(values.shape[axis:])
+    lines, step = np.ascontiguousarray(values).reshape(shape), shape[1] // values.shape[axis]
+    add_three_taps(sums.reshape(shape), lines, step, *np.array([beside, middle], values.dtype))
+    return sums
+
+
+@compiled
+def add_three_taps(sums: Array, lines: Array, step: int, beside: float, middle: float) -> None:
+    """Add to `sums` a filter of `lines` (n, L) whose taps are `step` apart, with repeated ends."""
+    gap, length = np.uint64(step), np.uint64(lines.shape[1])
+    for line in range(len(lines)):
+        for at in range(length):
+            sums[line, at] += middle * lines[line, at]
+        for at in range(length - gap):
+            sums[line, at] += beside * lines[line, at + gap]
+        for at in range(length - gap):
+            sums[line, at + gap] += beside * lines[line, at]
+        for at in range(gap):
+            sums[line, at] += beside * lines[line, at]
+        for at in range(length - gap, length):
+            sums[line, at] += beside * lines[line, at]

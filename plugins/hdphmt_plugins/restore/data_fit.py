@@ -14,7 +14,8 @@ import attrs
 import numpy as np
 
 from hdphmt_core import Array, Operator, progress
-from hdphmt_plugins.restore.filling import curvature, filled, smoothed
+from hdphmt_plugins.restore.blur import curvature, smoothed
+from hdphmt_plugins.restore.filling import filled
 
 # No operator is known exactly, so the noise is taken as at least this, in grey levels of 255.
 MIN_SIGMA = 0.25

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from hdphmt_core import Array
+from hdphmt_plugins.restore.blur import curvature, smoothed
 
 # However much smoother the data are along one axis, another counts for this much. An axis along
 # which they are unrelated counts for this little.
@@ -55,31 +56,6 @@ def _spread(sums: Array, weights: Array, axes: tuple[int, ...]) -> Array:
     for axis in axes:
         wider = wider.take(np.arange(sums.shape[axis]) // 2, axis)
     return np.where(weights > 0, means, smoothed(wider, axes))
-
-
-def smoothed(values: Array, axes: Sequence[int] | None = None) -> Array:
-    """By a 1-2-1 filter with repeated edges, which is its own transpose."""
-    for axis in range(values.ndim) if axes is None else axes:
-        values = _add_neighbours(2 * values, values, axis)
-        values /= 4
-    return values
-
-
-def curvature(values: Array, weights: Sequence[float]) -> Array:
-    """Minus the Laplacian, with these weights of the axes. It is its own transpose."""
-    result = 2 * sum(weights) * values
-    for axis, weight in enumerate(weights):
-        _add_neighbours(result, -weight * values, axis)
-    return result
-
-
-def _add_neighbours(sums: Array, values: Array, axis: int) -> Array:
-    target, source = sums.swapaxes(0, axis), values.swapaxes(0, axis)
-    target[1:] += source[:-1]
-    target[:-1] += source[1:]
-    target[:1] += source[:1]
-    target[-1:] += source[-1:]
-    return sums
 
 
 def boxes_around(holes: Array, margins: Sequence[int]) -> list[tuple[slice, ...]]:

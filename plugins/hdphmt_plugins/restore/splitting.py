@@ -26,10 +26,10 @@ from hdphmt_core import (
     parallel_map,
     progress,
 )
-from hdphmt_plugins.restore.blur import blur
+from hdphmt_plugins.restore.blur import blur, smoothed
 from hdphmt_plugins.restore.components import channel_variances
 from hdphmt_plugins.restore.data_fit import MIN_SIGMA, DataFit, root_curvature
-from hdphmt_plugins.restore.filling import interpolated, smoothed
+from hdphmt_plugins.restore.filling import interpolated
 
 
 @attrs.frozen(kw_only=True)

@@ -200,14 +200,15 @@ def _followers(rows: Observed) -> Array:
 
 def _residuals(values: Array, states: Array) -> Array:
     """In each state's own deviations, and 0 where a value is missing."""
-    residuals, seen = np.zeros(values.shape), ~np.isnan(values)
-    for column, present in enumerate(seen.T):
-        own, groups = values[present, column], states[present]
-        sizes = np.maximum(np.bincount(groups), 1)
-        own = own - (np.bincount(groups, own) / sizes)[groups]
-        deviations = np.sqrt(np.bincount(groups, own**2) / sizes)
-        residuals[present, column] = own / np.where(deviations > 0, deviations, 1)[groups]
-    return residuals.clip(-MAX_RESIDUAL, MAX_RESIDUAL)
+    from scipy.sparse import csc_array
+
+    seen = ~np.isnan(values)
+    members = csc_array((np.ones(len(states)), states, np.arange(len(states) + 1)))
+    sizes = np.maximum(members @ seen, 1)
+    residuals = np.where(seen, values - (members @ np.where(seen, values, 0) / sizes)[states], 0)
+    deviations = np.sqrt(members @ residuals**2 / sizes)
+    residuals /= np.where(deviations > 0, deviations, 1)[states]
+    return np.asarray(residuals.clip(-MAX_RESIDUAL, MAX_RESIDUAL))
 
 
 def _bridged(line: Array) -> Array:

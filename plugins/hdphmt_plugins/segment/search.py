@@ -5,13 +5,14 @@ time. This search is a heuristic, and decides nothing but the start and the prio
 """
 
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, lru_cache, partial
 
 import attrs
 import numpy as np
 
 from hdphmt_core import (
     Array,
+    Batch,
     ConjugateEmission,
     Counts,
     Dataset,
@@ -64,6 +65,19 @@ class Partition:
         return self.franchise.draw(self.franchise.mean_transitions(self.counts), parameters, None)
 
 
+class _Remembering(Inference):
+    """Keeps each batch's evidence, since a partition is both decoded and scored with it."""
+
+    def __init__(self, emission: ConjugateEmission, draw: Draw) -> None:
+        super().__init__(emission, draw)
+        self._tables: dict[Batch, Array] = {}
+
+    def evidence(self, batch: Batch) -> Array:
+        if batch not in self._tables:
+            self._tables[batch] = np.asarray(super().evidence(batch))
+        return self._tables[batch]
+
+
 class Search:
     """Partitions of `rows` under the sampler's prior, with the best of the `stickinesses`.
 
@@ -86,6 +100,7 @@ class Search:
         self.n_labels = 0 if rows.known is None else int(rows.known.max()) + 1
         self.visited: list[tuple[Array, float]] = []
         self._values = rows.seen_by(emission)
+        self._inference = lru_cache(1)(partial(_Remembering, emission))
 
     def best(self, n_states: int | None) -> Partition:
         """The best of the descents from the first states: with `n_states`, or with any number."""
@@ -107,7 +122,7 @@ class Search:
         The score alone would count against states that overlap (Chib 1995).
         """
         draw, counts = partition.draw, partition.counts
-        inference = Inference(self.emission, draw)
+        inference = self._inference(draw)
         joint = self._fit(inference, partition.states) - self.rows.switch_cost * counts.switches
         joint += (counts.root * np.log(draw.transitions.root)).sum()
         joint += (counts.child * np.log(draw.transitions.child)).sum()
@@ -115,11 +130,9 @@ class Search:
             partition.score + sum(map(inference.log_likelihood, self.data.batches)) - joint
         )
 
-    def _fit(self, inference: Inference, states: Array) -> float:
+    def _fit(self, inference: _Remembering, states: Array) -> float:
         """log p(what is known of the rows | their states)."""
-        tables = (
-            (np.asarray(inference.evidence(b)), states[b.schedule.nodes]) for b in self.data.batches
-        )
+        tables = ((inference.evidence(b), states[b.schedule.nodes]) for b in self.data.batches)
         return float(sum(table[np.arange(len(own)), own].sum() for table, own in tables))
 
     def _labelled(self, states: Array) -> Array:
@@ -145,7 +158,7 @@ class Search:
     def _refined(self, current: Partition, fewest: int, rounds: int) -> Partition:
         """Viterbi training, for as long as it leaves `fewest` states."""
         for _ in range(rounds):
-            states = self.data.per_node(Inference(self.emission, current.draw).most_likely)
+            states = self.data.per_node(self._inference(current.draw).most_likely)
             if np.count_nonzero(np.bincount(states)) < min(fewest, current.n_states):
                 break
             if (states == current.states).all() and not self.rows.has_gaps:
@@ -160,7 +173,7 @@ class Search:
         if rows.has_gaps:
             if draw is None:
                 draw = self._judged(states, self._counts(self._roughly_filled(states), states)).draw
-            inference, seed = Inference(self.emission, draw), int(self.rng.integers(2**63))
+            inference, seed = self._inference(draw), int(self.rng.integers(2**63))
             values = self.data.per_node(
                 lambda b: inference.complete(b, states[b.schedule.nodes], seed)
             )

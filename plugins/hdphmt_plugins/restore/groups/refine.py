@@ -161,7 +161,9 @@ def _grid(length: int, stride: int, phase: int) -> Array:
 
 
 def _references(z: int, tops: Array, lefts: Array) -> Array:
-    return np.stack(np.meshgrid(z, tops, lefts, indexing="ij"), -1).reshape(-1, 3)
+    corners = np.full((len(tops), len(lefts), 3), z)
+    corners[..., 1], corners[..., 2] = tops[:, None], lefts
+    return corners.reshape(-1, 3)
 
 
 def _taper(side: int, width: float) -> Array:

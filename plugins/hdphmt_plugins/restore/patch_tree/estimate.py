@@ -22,14 +22,11 @@ from hdphmt_plugins.features.dct import SIDE
 from hdphmt_plugins.features.patch_grid import (
     N_LEVELS,
     Placement,
-    bands,
     dct_coefficients,
-    grid,
     halve,
     noise_covariances,
-    place,
+    placements,
     pyramid,
-    spread_shifts,
 )
 from hdphmt_plugins.restore.blur import blur
 from hdphmt_plugins.restore.patch_tree.filters import (
@@ -125,14 +122,8 @@ def _estimate_together(
                 pieces.append((component, level, top, band))
         return pieces
 
-    placements = (
-        placed
-        for shift in spread_shifts(n_shifts).tolist()
-        for band in bands(grid(pyramids[0][0].shape, shift))
-        for placed in place(topology, [band])
-    )
     sums = [[np.zeros((*plane.shape, 4), np.float32) for plane in levels] for levels in pyramids]
-    for pieces in parallel_map(restore, placements):
+    for pieces in parallel_map(restore, placements(topology, pyramids[0][0].shape, n_shifts)):
         for component, level, top, band in pieces:
             sums[component][level][top : top + len(band)] += band
     return list(

@@ -162,11 +162,8 @@ class NoisyTree:
 
     def _estimate(self, batch: Batch) -> Array:
         """Each node's noise, and then its total variance: (n, D + 1)."""
-        values, levels = batch.values, {}
-        for level, rows in batch.groups():
-            is_run = rows[-1] - rows[0] < len(rows)  # as it is in a quadtree, and needs no copy
-            own = slice(rows[0], rows[-1] + 1) if is_run else rows
-            levels[level] = own, values[own]
+        values = batch.values
+        levels = {level: (rows, values[rows]) for level, rows in batch.groups()}
         total = np.zeros((len(values), values.shape[1] + 1), np.float32)
         for posterior in self._posteriors:
             posterior.add(batch, levels, total)
