@@ -7,19 +7,22 @@ The later parts read pictures through the earlier ones. Errors are printed for h
 """
 
 import argparse
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import attrs
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from simulation.noise import Floats, Rng
+from simulation.noise import Floats
 from simulation.random_noise import (
     Example,
     camera_example,
     colour_example,
+    grain_example,
+    grey_cloth_example,
     grey_example,
     kind_example,
+    tinted_example,
 )
 from simulation.scenes import Scenes
 
@@ -42,15 +45,23 @@ from hdphmt_plugins.restore.noise.statistics import BlockStatistics
 COUNTS = {
     "levels": 1500,
     "penalties": 900,
-    "grey": 12000,
-    "colour": 3500,
+    "grey": 16000,
+    "colour": 5000,
     "camera": 12000,
+}
+# A part's examples are drawn in one way up to a number, and then in the next.
+DRAWS = {
+    "levels": {np.inf: grey_example},
+    "grey": {12000: kind_example, 14500: grain_example, np.inf: grey_cloth_example},
+    "colour": {3500: colour_example, np.inf: tinted_example},
+    "camera": {np.inf: camera_example},
 }
 SEEDS = {"levels": 0, "grey": 1, "colour": 2, "camera": 3}
 CHUNK = 500
 FALSE_ALARMS = 0.02  # the share of pictures in which a needless law beats its penalty
 MIN_SIGMA = 3  # under fainter noise, a needless law does no harm
 MIN_LOG_SHARE = -4.0  # noise that is so far under the floor does not matter
+MIN_SHARE = 1 / 3  # of a textured picture's floor, at middle frequencies
 Rows = dict[str, Floats]
 
 
@@ -123,12 +134,12 @@ def write(arrays: dict[str, Floats]) -> None:
 
 
 def examples(
-    scenes: Scenes, numbers: range, part: str, draw: Callable[[Scenes, Rng], Example]
+    scenes: Scenes, numbers: range, part: str
 ) -> Iterator[tuple[Example, BlockStatistics, Floats]]:
     """Each with its statistics, and its noise cut as the statistics's crops are."""
     for number in numbers:
         rng = np.random.default_rng([SEEDS[part], number])
-        example = draw(scenes, rng)
+        example = next(draw for end, draw in DRAWS[part].items() if number < end)(scenes, rng)
         crops, noise = example.noisy[None], example.noise[None]
         if rng.random() < 0.06:  # a stack of small planes
             side = int(rng.integers(18, 48))
@@ -164,7 +175,7 @@ def true_spectra(
 
 
 def gather_levels(scenes: Scenes, numbers: range) -> Iterator[Rows]:
-    for example, statistics, noise in examples(scenes, numbers, "levels", grey_example):
+    for example, statistics, noise in examples(scenes, numbers, "levels"):
         if example.kind == "none":
             continue
         rings = noise_rings(noise, statistics.blocks.corners)[0, :, levels.READ_FROM :]
@@ -185,7 +196,7 @@ def fit_levels(rows: Rows) -> None:
 
 
 def gather_grey(scenes: Scenes, numbers: range) -> Iterator[Rows]:
-    for example, statistics, noise in examples(scenes, numbers, "grey", kind_example):
+    for example, statistics, noise in examples(scenes, numbers, "grey"):
         noise_fit = NoiseFit.of(statistics, None, None)
         found, original = noise_fit.spectrum.channels[0], noise
         if noise_fit.field is not None:
@@ -209,15 +220,18 @@ def gather_grey(scenes: Scenes, numbers: range) -> Iterator[Rows]:
 
 
 def fit_grey(rows: Rows) -> None:
+    rows = shuffled(rows)
     features, kinds = rows["features"], rows["kinds"]
-    store_kinds("grey-kind", rows["kind_features"], kinds)
+    # Correlated noise that is far under a texture is better left in.
+    is_hidden = rows["textured"] & (rows["shares"][:, 1:4].mean(axis=1) < np.log(MIN_SHARE))
+    store_kinds("grey-kind", rows["kind_features"], np.where(is_hidden, 1, kinds))
     store("white", rows["white_features"][kinds == 1], rows["white"][kinds == 1], 1500)
     noisy = (kinds > 0) & ~rows["textured"]
     store("correlated", features[noisy], rows["shares"][noisy], 1500)
 
 
 def gather_penalties(scenes: Scenes, numbers: range) -> Iterator[Rows]:
-    for example, statistics, _ in examples(scenes, numbers, "levels", grey_example):
+    for example, statistics, _ in examples(scenes, numbers, "levels"):
         if example.law in ("constant", "line") and example.noise.std() > MIN_SIGMA:
             flat, line, curve = laws.costs(statistics).values()
             is_flat = example.law == "constant"
@@ -239,7 +253,7 @@ def fit_penalties(rows: Rows) -> None:
 
 
 def gather_colour(scenes: Scenes, numbers: range) -> Iterator[Rows]:
-    for example, statistics, _ in examples(scenes, numbers, "colour", colour_example):
+    for example, statistics, _ in examples(scenes, numbers, "colour"):
         yield {
             "features": statistics.photograph(*laws.luma_curve(statistics)).features[None],
             "kinds": np.array([COLOUR_KINDS.index(example.kind)]),
@@ -247,11 +261,12 @@ def gather_colour(scenes: Scenes, numbers: range) -> Iterator[Rows]:
 
 
 def fit_colour(rows: Rows) -> None:
+    rows = shuffled(rows)
     store_kinds("colour-kind", rows["features"], rows["kinds"])
 
 
 def gather_camera(scenes: Scenes, numbers: range) -> Iterator[Rows]:
-    for example, statistics, noise in examples(scenes, numbers, "camera", camera_example):
+    for example, statistics, noise in examples(scenes, numbers, "camera"):
         (curve,) = laws.luma_curve(statistics)
         found = statistics.photograph(curve)
         truth = true_spectra(
@@ -305,6 +320,12 @@ def main() -> None:
             if kept:
                 np.savez(kept, **chunks[-1])
         fit_part(joined(chunks))
+
+
+def shuffled(rows: Rows) -> Rows:
+    """So that the last tenth, which is held out, has examples of every draw."""
+    order = np.random.default_rng(0).permutation(len(rows["kinds"]))
+    return {key: values[order] for key, values in rows.items()}
 
 
 def joined(each: Sequence[Rows]) -> Rows:

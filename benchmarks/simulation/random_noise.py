@@ -47,7 +47,52 @@ def kind_example(scenes: Scenes, rng: Rng) -> Example:
     if rng.random() < 2 / 3:
         return grey_example(scenes, rng)
     clean = scenes.material(rng, int(rng.choice([96, 128, 160, 256])))[None]
-    spread = np.subtract(*np.percentile(clean, [75, 25]))
+    return _under_white_noise(clean, np.subtract(*np.percentile(clean, [75, 25])), rng)
+
+
+def grain_example(scenes: Scenes, rng: Rng) -> Example:
+    return _under_white_noise(*_lit_material(scenes, rng), rng)
+
+
+def _lit_material(scenes: Scenes, rng: Rng) -> tuple[Floats, float]:
+    """One that is lit unevenly, or fills cells on a darker ground; and the size of its grain."""
+    side = int(rng.choice([96, 128, 160, 192, 256]))
+    material, shapes = scenes.material(rng, side), clouds(rng, side, rng.uniform(2, 3.5))
+    if rng.random() < 0.3:
+        light = np.exp(log_uniform(rng, 0.03, 0.5) * shapes)
+    else:
+        cells = ndimage.gaussian_filter(1.0 * (shapes > rng.uniform(-1.2, 0.8)), rng.uniform(1, 4))
+        light = 1 - rng.uniform(0.2, 0.9) * (1 - cells)
+    clean = (material * light / light.mean() + rng.choice([0, 0, 50]) * rng.random())[None]
+    return clean, np.subtract(*np.percentile(material, [75, 25])) / 2
+
+
+def tinted_example(scenes: Scenes, rng: Rng) -> Example:
+    """Independent noise over texture that the colours share, as they share a camera's noise."""
+    if (pick := rng.random()) < 0.3:
+        clean = np.moveaxis(scenes.cloth(rng, int(rng.choice([96, 160, 224]))), -1, 0)
+        spread = np.diff(clean).std()
+    else:
+        grey, spread = _lit_material(scenes, rng)
+        if pick < 0.55:
+            grey = scenes.material(rng, len(grey[0]))[None]
+        # A stain absorbs each colour to its own power.
+        powers = rng.lognormal(0, 0.3 * rng.random(), (3, 1, 1))
+        clean = 100 * rng.lognormal(0, 0.3, (3, 1, 1)) * (grey / 100) ** powers
+    if rng.random() < 0.12:
+        return Example(clean.clip(0, 255).round(), 0 * clean, "none", is_textured=True)
+    noisy = _under_white_noise(clean, 0.7 * spread, rng).noisy
+    noisy = noisy.round() if rng.random() < 0.6 else noisy
+    return Example(noisy, noisy - clean, "separate", is_textured=True)
+
+
+def grey_cloth_example(scenes: Scenes, rng: Rng) -> Example:
+    """A camera's grey picture with no flat area, whose finest detail may be mostly the cloth's."""
+    shot = photographed(scenes.cloth(rng, int(rng.choice([96, 160, 224]))), rng)
+    return replace(_in_grey(shot, rng), is_textured=True)
+
+
+def _under_white_noise(clean: Floats, spread: float, rng: Rng) -> Example:
     sigma = max(spread, 1) * log_uniform(rng, 0.05, 1.5)
     if rng.random() < 0.5:
         noisy, law = rng.normal(clean, sigma), "constant"

@@ -108,3 +108,12 @@ def test_grain_in_cells_is_kept():
 def test_correlated_photon_noise_above_an_offset_is_no_grain():
     noisy = 100 + PHOTO + np.sqrt(2 * PHOTO) * smooth(PHOTO.shape, 0.6)
     assert gain(noisy, 100 + PHOTO) > 4
+
+
+@pytest.mark.parametrize(("name", "width", "sigma"), [("grass", 0.6, 6), ("gravel", 1.0, 4)])
+def test_texture_that_the_colours_share_is_no_cameras_noise(name, width, sigma):
+    relief = ndimage.gaussian_filter(getattr(skimage.data, name)() * 1.0, width)[:320:2, :320:2]
+    clean = (1 + 0.15 * (relief - relief.mean()) / relief.std())[..., None] * (150, 90, 120)
+    noisy = rng(0).normal(clean, sigma).round()
+    found = hdphmt.denoise(noisy, channel_axis=-1, preset="fast")
+    assert np.std(found - clean) < np.std(noisy - clean)

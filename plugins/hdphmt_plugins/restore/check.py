@@ -1,8 +1,8 @@
 """The check on what was removed: whether it looks like the noise that was assumed.
 
 Under the right model, the removed part's variance and the posterior variance add up to the noise's
-everywhere; where the picture is flat nearly all of the noise is removed; and the removed part is
-no more skewed, and its neighbours no more alike, than the noise.
+everywhere; where the picture is flat nearly all of the noise is removed; and the removed part's
+neighbours are no more alike than the noise's.
 """
 
 import attrs
@@ -20,7 +20,6 @@ _MIN_TOTAL, _MAX_TOTAL = 0.55, 1.8
 _MIN_TOTAL_IN_PARTS = 0.3
 _MIN_REMOVED = 0.4
 _MAX_EXTRA_CORRELATION = 0.15
-_SKEWNESSES = (-0.75, 0.55)  # a tone curve gives photon noise a long dark tail
 
 
 @attrs.frozen
@@ -31,7 +30,6 @@ class Removed:
     total: float = 1.0  # its power plus the posterior variance, in the typical cell
     least_total: float = 1.0
     extra_correlation: float = 0.0
-    skewness: float = 0.0
     finest: float = 1.0  # the data's own power at the highest frequency, which holds the noise's
 
 
@@ -68,11 +66,10 @@ class ResidualCheck:
         assumed = (lags[row + 1, column] + lags[row, column + 1]) / noise
         extra = (products / np.maximum(power, 1e-12) - assumed) / 2
         total = power + variance[kept].mean(axis=(1, 2)) / noise
-        skewness = np.mean(removed**2 * removed, axis=(1, 2)) / np.maximum(power, 1e-12) ** 1.5
         near = lags[row - 1 : row + 2, column - 1 : column + 2]
         expected = np.array([-1, 2, -1]) @ near @ np.array([-1, 2, -1])
         finest = np.mean(np.diff(np.diff(values[kept]), axis=1) ** 2, axis=(1, 2)) / expected
-        self._cells.append(np.column_stack([power, total, extra, skewness, finest]))
+        self._cells.append(np.column_stack([power, total, extra, finest]))
 
     def _cut(self, plane: Array) -> Array:
         rows, columns = (side // _CELL for side in plane.shape)
@@ -84,20 +81,14 @@ class ResidualCheck:
     def removed(self) -> Removed:
         if sum(map(len, self._cells)) < _MIN_CELLS:
             return Removed()
-        power, total, extra, skewness, finest = np.concatenate(self._cells).T
+        power, total, extra, finest = np.concatenate(self._cells).T
         least, typical = np.quantile(total, [0.15, 0.5])
         flattest, finest = np.quantile(power, 0.95), np.quantile(finest, 0.15)
-        return Removed(flattest, typical, least, np.median(extra), skewness.mean(), finest)
+        return Removed(flattest, typical, least, np.median(extra), finest)
 
     @property
     def is_smoother(self) -> bool:
         return self.removed.extra_correlation > _MAX_EXTRA_CORRELATION
-
-    @property
-    def is_specimen(self) -> bool:
-        """Whether it has grains or pores, or too little of what was assumed to be everywhere."""
-        found, (least, most) = self.removed, _SKEWNESSES
-        return not least < found.skewness < most or found.least_total < _MIN_TOTAL_IN_PARTS
 
     def finding(self) -> str | None:
         """What is amiss, if anything."""

@@ -2,12 +2,11 @@
 
 import math
 from collections.abc import Callable
-from typing import cast
 
 import attrs
 import numpy as np
 
-from hdphmt_core import Array, Estimate, NoiseModel, NoiseSample, NoisyBlock, PluginError
+from hdphmt_core import Array, NoiseModel, NoiseSample, NoisyBlock, PluginError
 from hdphmt_plugins.restore.blocks import Place
 from hdphmt_plugins.restore.check import ResidualCheck
 from hdphmt_plugins.restore.components import channel_variances
@@ -32,10 +31,7 @@ MIN_SIGMAS = 1.0
 # larger of this many deviations of the noise, and this many spans of the middle 80% of blocks.
 MAX_SIGMAS = 40.0
 MAX_BULK_SPANS = 8.0
-_TRIAL_SIDE = 160
-
-# From a block and the data range to a draft of its estimate.
-TryOut = Callable[[NoisyBlock, float], Estimate]
+_MIDDLE_SIDE = 160  # of the part in which the noise's tails are measured
 
 
 @attrs.frozen(eq=False, kw_only=True)
@@ -75,7 +71,7 @@ class Measurement:
 
 
 def measure(
-    stack: Stack, noise: NoiseModel, data_range: float | None, hot_pixels: bool, try_out: TryOut
+    stack: Stack, noise: NoiseModel, data_range: float | None, hot_pixels: bool
 ) -> Measurement:
     """Estimate what `noise` leaves open, and the data range if it is not given."""
     sample = whole = sample_of(stack)
@@ -95,17 +91,12 @@ def measure(
     found = noise.estimate_from_sample(sample)
     if found.sigma is None:
         raise PluginError(f"the noise model {found.name!r} left sigma unset in `estimate`.")
-    contrast = data_range or _contrast(sample, found)
-    block, is_repeated = _trial_block(sample, found), sample.is_still and sample.repeats is not None
-    is_doubtful = isinstance(noise, AutomaticNoise) and noise.may_be_correlated and not is_repeated
-    if is_doubtful and _removes_specimen(block, contrast, try_out):
-        independent = attrs.evolve(cast(AutomaticNoise, noise), may_be_correlated=False)
-        return measure(stack, independent, data_range, hot_pixels, try_out)
+    block = _middle_block(sample, found)
     sigmas = np.sqrt(channel_variances(block.autocovariance)).tolist()
     has_spikes = stack.deviation is None and any(map(has_heavy_tails, block.pixels[0, 0], sigmas))
     return Measurement(
         noise=found,
-        data_range=contrast,
+        data_range=data_range or _contrast(sample, found),
         is_grey=sample.crops.shape[1] < whole.crops.shape[1],
         asked=noise,
         hot_pixels=hot_pixels,
@@ -114,27 +105,16 @@ def measure(
     )
 
 
-def _trial_block(sample: NoiseSample, noise: NoiseModel) -> NoisyBlock:
+def _middle_block(sample: NoiseSample, noise: NoiseModel) -> NoisyBlock:
     """The middle of the sample, stabilised."""
     number = len(sample.crops) // 2
     plane, top, left = sample.origins[number].tolist()
-    down, across = (max(side - _TRIAL_SIDE, 0) // 32 * 16 for side in sample.crops.shape[2:])
-    data = sample.crops[number, :, down : down + _TRIAL_SIDE, across : across + _TRIAL_SIDE]
+    down, across = (max(side - _MIDDLE_SIDE, 0) // 32 * 16 for side in sample.crops.shape[2:])
+    data = sample.crops[number, :, down : down + _MIDDLE_SIDE, across : across + _MIDDLE_SIDE]
     rows = slice(top + down, top + down + data.shape[1])
     columns = slice(left + across, left + across + data.shape[2])
     place = Place(np.array([[plane]]), rows, columns)
     return Stabilised(data[None, None], noise, place, None).block
-
-
-def _removes_specimen(block: NoisyBlock, contrast: float, try_out: TryOut) -> bool:
-    """Whether a draft removes what does not look like the noise.
-
-    Independent noise needs no trial, since the highest frequency bounds it.
-    """
-    check = ResidualCheck()
-    if contrast and block.pixels.size and block.autocovariance[0, 0].size > 1:
-        check.add(block, try_out(block, contrast))
-    return check.is_specimen
 
 
 def _typical_deviation(read: Callable[[int], Array], sample: NoiseSample) -> float:

@@ -5,7 +5,6 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
 from typing import Any, Self
 
 import attrs
@@ -87,8 +86,7 @@ class Restoration:
         axes = stack.related_axes if neighbours and task.uses_neighbours else []
         if not isinstance(noise, AutomaticNoise):  # a model that is named overrules a map
             stack = attrs.evolve(stack, deviation=None)
-        try_out = partial(task.restore, seed=seed, draft=True)
-        measured = measure(stack, noise, data_range, hot_pixels, try_out)
+        measured = measure(stack, noise, data_range, hot_pixels)
         return cls(task=task, stack=stack, measured=measured, axes=axes, seed=seed)
 
     @property

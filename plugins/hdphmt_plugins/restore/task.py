@@ -170,16 +170,14 @@ class Denoise(Task):
             unchecked=None,
         )
 
-    def restore(
-        self, block: NoisyBlock, data_range: float, seed: int, draft: bool = False
-    ) -> Estimate:
+    def restore(self, block: NoisyBlock, data_range: float, seed: int) -> Estimate:
         """Run the stages and the passes on a block, at the scale of the priors."""
         unit = data_range / NOMINAL_RANGE
         scaled = attrs.evolve(
             block, pixels=block.pixels / unit, autocovariance=block.autocovariance / unit**2
         )
         passes = (*self.passes, self.solver) if block.operator else self.passes
-        found = Stages(self.model, self.stages, passes, seed)(scaled, draft)
+        found = Stages(self.model, self.stages, passes, seed)(scaled)
         return Estimate(found.mean * unit, found.variance * unit**2)
 
 

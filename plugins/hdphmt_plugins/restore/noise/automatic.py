@@ -38,7 +38,8 @@ class AutomaticNoise(RecordedNoise):
     """Whichever built-in model fits the picture.
 
     If it `may_be_clean`, the faint grain of a finished 8-bit picture counts as part of that.
-    Without `steps`, it does not look for a mosaic, stripes or several detectors.
+    Unless it `may_be_correlated`, the noise is independent. Without `steps`, it does not look for
+    a mosaic, stripes or several detectors.
     """
 
     name: ClassVar[str] = "auto"

@@ -19,7 +19,7 @@ _CELL = 16  # pixels
 _MIN_SCENE = 0.15
 # Texture that is alike everywhere has coarse power of its own, so it needs more. It has at most
 # this `coarse_ratio` and `unevenness`.
-_MIN_EVEN_SCENE, _EVEN_RATIO, _EVEN_SPREAD = 0.6, 1.65, 0.35
+_MIN_EVEN_SCENE, _EVEN_RATIO, _EVEN_SPREAD = 0.6, 1.6, 0.35
 _MAX_SKEWNESS = 0.55  # of noise; grains, fibres and stars have more
 # Frames repeat a scene if they share this much of their detail, at a fine scale and a coarse one,
 _MIN_SHARED = np.array([0.02, 0.1])

@@ -26,6 +26,8 @@ from hdphmt_plugins.restore.noise.spectrum import GREY_KINDS, MIN_CORRELATION, S
 from hdphmt_plugins.restore.noise.stabiliser import Stabiliser
 from hdphmt_plugins.restore.noise.statistics import BlockStatistics
 
+# Over a half, since leaving noise is the lesser fault.
+_CORRELATED_SCORE = 0.6
 # Smoother "noise" than this is far more often the specimen, unless other frames show otherwise.
 _MAX_CORRELATION = 0.78
 # Real correlated noise is harder to remove than Gaussian noise of its spectrum, and is not even
@@ -104,13 +106,13 @@ class NoiseFit:
     def correlated_record(self) -> NoiseRecord | None:
         """None if the flat blocks look more like white noise, or like the specimen."""
         is_mixed, is_still = self.spectrum.is_mixed, self.statistics.is_repeated
-        is_grain = all(one.is_like_grain for one in self.statistics.levels)
-        if not (is_mixed or is_still) and (is_grain or self.scores["correlated"] < 1 / 2):
+        is_likely = is_still or self.scores["correlated"] > _CORRELATED_SCORE
+        if not (is_likely or is_mixed):
             return None
         record = correlated_record(self.statistics, self.curves)
-        correlation = abs(record.correlation)
-        is_too_smooth = correlation > _MAX_CORRELATION and not is_still
-        return None if is_too_smooth or (correlation < MIN_CORRELATION and not is_mixed) else record
+        if (correlation := abs(record.correlation)) < MIN_CORRELATION:
+            return record if is_mixed else None
+        return record if is_still or (is_likely and correlation <= _MAX_CORRELATION) else None
 
 
 def is_worthwhile(field: Field) -> bool:

@@ -22,8 +22,6 @@ _TIERS = (0.25, 0.6)
 _BANDS = (0, 2, 3, 4, 5)
 READ_FROM = 2  # a reading is the noise's mean energy from this ring up
 _MODEL_ERROR = 0.04  # no real noise follows a law more closely
-_MIN_RANGE = 1.2  # of brightness, over which a power can be read
-_GRAIN_POWERS = (1.2, 2.4)  # 2 for grain alone, and less with the noise
 _CURVE_LENGTH = 0.3  # of the range of brightness, over which a curve's log variance changes by 1
 _ROUNDS = 8
 
@@ -46,18 +44,6 @@ class Levels:
 
     def constant(self) -> Array:
         return self.scaled(np.ones_like(self.variances))
-
-    @property
-    def is_like_grain(self) -> bool:
-        """Whether the variance follows a steep power of brightness, as a specimen's grain does.
-
-        Photon noise is that steep only above an offset, and then a line fits clearly better.
-        """
-        if self.places[0] <= 0 or self.places[-1] < _MIN_RANGE * self.places[0]:
-            return False
-        power = np.polyfit(np.log(self.places), np.log(self.variances), 1)[0]
-        misfit = self.misfit(self.scaled((self.places / self.places[0]) ** power))
-        return bool(_GRAIN_POWERS[0] < power < _GRAIN_POWERS[1] and misfit < self.costs[1] + 2)
 
     @cached_property
     def costs(self) -> tuple[float, float, float]:
