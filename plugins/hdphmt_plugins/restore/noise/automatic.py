@@ -29,8 +29,6 @@ from hdphmt_plugins.restore.noise.stripes import has_stripes, stripe_sigma
 _BLOCKS_TO_CHOOSE = 150  # about 56 x 56 pixels; fewer cannot tell correlated noise from texture
 # Over the rest of the noise. Fainter stripes do no harm, and stronger ones may be the picture.
 _STRIPE_SIZES = (0.08, 3.0)
-# Under a half, since leaving noise is the lesser fault.
-_CLEAN_SCORE = 1 / 3
 
 
 @attrs.frozen(kw_only=True, eq=False)
@@ -69,13 +67,15 @@ class AutomaticNoise(RecordedNoise):
             self.may_be_clean and statistics.has_8_bits and statistics.sample.shape[0] == 1
         )
         kind = laws.colour_kind(statistics, may_be_clean)
+        if kind == "none":
+            return WhiteNoise(sigma=0.0).measure(statistics)
         if kind == "photograph" and self.may_be_correlated:
             return fit.photograph_record(statistics)
-        if kind != "none" and (magnitudes := _magnitudes(statistics)):
+        if magnitudes := _magnitudes(statistics):
             return magnitudes.measure(statistics)
         trend = plane_trend(statistics)
         found = fit.NoiseFit.of(trend.statistics, None, None)
-        if kind == "none" or (may_be_clean and found.scores["none"] > _CLEAN_SCORE):
+        if kind is None and may_be_clean and found.scores["none"] > laws.CLEAN_SCORE:
             return WhiteNoise(sigma=0.0).measure(statistics)
         is_open = self.may_be_correlated and statistics.has_evidence
         record = found.correlated_record() if is_open else None

@@ -17,8 +17,10 @@ from hdphmt_plugins.restore.noise.statistics import BlockStatistics, once
 # Values pile up at zero photons by themselves. Only a pile above this many is clipping.
 _PHOTONS_AT_CLIPPING = 2.0
 
+# Under a half, since leaving noise is the lesser fault.
+CLEAN_SCORE = 1 / 3
 # A camera's JPEG of a busy scene looks much like a finished picture, and loses little if it is one.
-_CLEAN_PHOTOGRAPH_SCORE = 0.9
+_CLEAN_SCORES = {"separate": CLEAN_SCORE, "photograph": 0.9}
 
 Law = Callable[[BlockStatistics], list[Stabiliser]]
 
@@ -88,16 +90,14 @@ def luma_curve(statistics: BlockStatistics) -> list[Stabiliser]:
     return [_curved(statistics.opponent, 0, statistics.luma_levels)]
 
 
-def colour_kind(statistics: BlockStatistics, may_be_clean: bool = False) -> str:
-    """One of `COLOUR_KINDS`. Only three channels that all vary can be a photograph's."""
-    if statistics.channels != 3 or not statistics.is_large_enough:
-        return "separate"
-    if not statistics.blocks.coefficients.any(axis=(1, 2)).all():
-        return "separate"
+def colour_kind(statistics: BlockStatistics, may_be_clean: bool = False) -> str | None:
+    """One of `COLOUR_KINDS`, if there are three channels and they all vary."""
+    varies = statistics.blocks.coefficients.any(axis=(1, 2))
+    if len(varies) != 3 or not varies.all() or not statistics.is_large_enough:
+        return None
     scores = statistics.photograph(*luma_curve(statistics)).scores
-    if may_be_clean and scores["none"] > _CLEAN_PHOTOGRAPH_SCORE:
-        return "none"
-    return max(("separate", "photograph"), key=scores.__getitem__)
+    kind = max(_CLEAN_SCORES, key=scores.__getitem__)
+    return "none" if may_be_clean and scores["none"] > _CLEAN_SCORES[kind] else kind
 
 
 def _curved(statistics: BlockStatistics, channel: int, levels: Levels) -> Stabiliser:
