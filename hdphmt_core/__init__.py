@@ -58,6 +58,7 @@ from hdphmt_core.model.inference import Inference, Tally, simulate_states, simul
 from hdphmt_core.model.propagation import CompiledPropagator
 from hdphmt_core.model.pyramids import sample_trees, word_start
 from hdphmt_core.model.records import PROBABILITY_FLOOR, Counts, Draw, Fit, Transitions, storable
+from hdphmt_core.runtime.blas import aligned_copy
 from hdphmt_core.runtime.compiler import jit
 from hdphmt_core.runtime.config import build, describe
 from hdphmt_core.runtime.execution import distribute, parallel_map, progress, thread_count
@@ -132,6 +133,7 @@ __all__ = [
     "Update",
     "WienerEmission",
     "WordTransform",
+    "aligned_copy",
     "bind",
     "build",
     "compiled",

@@ -170,8 +170,9 @@ class CompiledPropagator(Propagator):
         states, log_likelihood = draw_in_beam(
             *(np.ascontiguousarray(table), index, aligned_copy(coefficients, np.float32)),
             *(schedule.parent, schedule.label, schedule.is_leaf, schedule.block_starts),
-            *(rows, upward, self._log_guides, math.log(beam.width), beam.current, beam.slices),
-            uniforms,
+            *(rows, upward, self._log_guides),
+            math.log(beam.width),
+            *(beam.current, beam.slices, uniforms),
             _scratch.table((len(uniforms), upward.shape[1]), table.dtype),
         )
         if log_likelihood == -np.inf:

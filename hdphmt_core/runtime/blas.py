@@ -36,7 +36,8 @@ def aligned(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
     return memory[-memory.ctypes.data % CACHE_LINE :][:n_bytes].view(dtype).reshape(shape)
 
 
-def aligned_copy(array: Array, dtype: DTypeLike) -> Array:
+def aligned_copy(array: Array, dtype: DTypeLike = np.float32) -> Array:
+    """A copy that starts on a cache line: a vector that straddles two loads half as fast."""
     copy = aligned(array.shape, dtype)
     copy[...] = array
     return copy

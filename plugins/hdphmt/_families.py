@@ -49,9 +49,8 @@ def family_of(values: Array, parent: Array) -> str:
     # Less the largest, which are the changes of state.
     dispersions = changes**2 / sums
     dispersion = dispersions.clip(max=np.quantile(dispersions, 0.9)).mean()
-    if (given == given.round()).all() and POISSON_DISPERSIONS[0] < dispersion < POISSON_DISPERSIONS[
-        1
-    ]:
+    least, most = POISSON_DISPERSIONS
+    if (given == given.round()).all() and least < dispersion < most:
         return "poisson"
     is_skewed = np.mean((given - given.mean()) ** 3) > MIN_SKEWNESS * given.std() ** 3
     if is_skewed and np.median(changes / sums) > MIN_RELATIVE_CHANGE:

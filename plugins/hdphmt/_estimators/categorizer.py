@@ -14,11 +14,7 @@ from hdphmt._seeds import generator
 from hdphmt_core import Array, InputError, save_model
 from hdphmt_plugins.categorize.heads import FisherHead
 from hdphmt_plugins.categorize.task import Categorize, Verdict
-from hdphmt_plugins.categorize.trees import (
-    common_ndim,
-    for_each,
-    spread_out,
-)
+from hdphmt_plugins.categorize.trees import common_ndim, for_each, spread_out
 
 
 class Categorizer(ClassifierMixin, PictureEstimator[Categorize]):  # type: ignore[misc]

@@ -15,6 +15,7 @@ from hdphmt._seeds import RandomState
 from hdphmt_core import Array, NoiseModel
 from hdphmt_plugins.restore.operators import Convolution, Mask
 from hdphmt_plugins.restore.psf import KINDS
+from hdphmt_plugins.restore.stack import depth_axis
 
 
 def deblur(
@@ -177,7 +178,7 @@ def _in_plane_order(psf: ArrayLike, picture: NamedArray) -> ArrayLike:
     except ValueError:  # `Convolution` says what is wrong
         return psf
     axes = picture.axes
-    depth = axes.find("Z") if "Z" in axes else axes.rfind("I")
+    depth = depth_axis(axes)
     places = [max(axes.find("C"), axes.find("S")), depth, axes.find("Y"), axes.find("X")]
     if values.ndim == 1 and places[2] < 0:
         return values[None]

@@ -14,10 +14,7 @@ from hdphmt._scenes import Pictures, is_one_picture
 from hdphmt._seeds import RandomState, generator
 from hdphmt_core import Array, Draw, Fit, InputError, save_model, split_levels
 from hdphmt_plugins.categorize.image_model import ModelImages
-from hdphmt_plugins.categorize.trees import (
-    OnDemand,
-    last_means,
-)
+from hdphmt_plugins.categorize.trees import OnDemand, last_means
 
 MAX_SAMPLE_PIXELS = 2**26
 

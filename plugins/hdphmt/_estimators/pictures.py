@@ -12,9 +12,7 @@ from hdphmt._seeds import RandomState, stored_seed
 from hdphmt._unfitted import NotFittedError
 from hdphmt_core import describe
 from hdphmt_core.runtime.context import runtime
-from hdphmt_plugins.categorize.trees import (
-    PictureTask,
-)
+from hdphmt_plugins.categorize.trees import PictureTask
 
 FittedTask = TypeVar("FittedTask", bound=PictureTask)
 

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from hdphmt._io.array_stack import NamedArray
 from hdphmt._io.files import Reading, guarded, list_images, named_series, open_image, open_series
 from hdphmt_core import Array, InputError, Series
+from hdphmt_plugins.features.pictures import LUMA_WEIGHTS
 from hdphmt_plugins.formats import shared
 from hdphmt_plugins.formats.axes import split
 from hdphmt_plugins.formats.lazy import elementwise
@@ -19,7 +20,6 @@ from hdphmt_plugins.formats.values import measurements
 
 __all__ = ["Image", "list_images", "luma", "open_image", "read_channels", "read_grey", "read_image"]
 
-_LUMA_WEIGHTS = (0.299, 0.587, 0.114)  # ITU-R BT.601
 _MAX_SHIFT = 0.25  # between the pixels of a picture and those of its map
 
 
@@ -79,10 +79,10 @@ def read_grey(path: str | os.PathLike[str]) -> NDArray[np.float64]:
 
 def luma(channels: NDArray[np.float64]) -> NDArray[np.float64]:
     """(H, W) from (C, H, W). Channels that are not red, green and blue count equally."""
-    if len(channels) != len(_LUMA_WEIGHTS):
+    if len(channels) != len(LUMA_WEIGHTS):
         return np.asarray(channels.mean(axis=0))
     # As offsets from green, so that a grey picture saved as RGB keeps its exact values.
-    return np.asarray(channels[1] + np.tensordot(_LUMA_WEIGHTS, channels - channels[1], 1))
+    return np.asarray(channels[1] + np.tensordot(LUMA_WEIGHTS, channels - channels[1], 1))
 
 
 def _whole(path: Path, found: list[Series], channel_axis: int | None) -> NamedArray:

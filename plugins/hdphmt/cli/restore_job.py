@@ -18,6 +18,7 @@ from hdphmt_core.runtime.files import atomic_write
 from hdphmt_plugins.formats import shared
 from hdphmt_plugins.formats.shared import inert
 from hdphmt_plugins.formats.values import Storage, encoded
+from hdphmt_plugins.restore.noise.levels import MEDIAN_DEVIATION
 from hdphmt_plugins.restore.pipeline import Restoration
 from hdphmt_plugins.restore.regions import Regions
 from hdphmt_plugins.restore.stack import Stack
@@ -25,7 +26,6 @@ from hdphmt_plugins.restore.stack import Stack
 _MAX_REPORT_ROWS = 6
 # Weights are often only in proportion to inverse variances. They are scaled if this far off.
 _MAX_WEIGHT_ERROR = 2
-_MEDIAN_OF_NORMAL = 0.6745  # of its absolute value
 
 
 @attrs.frozen
@@ -158,7 +158,7 @@ class Run:
         if not np.isfinite(steps).any():
             self.notes.append(f"{label}the file's {name} is blank, so the noise is estimated")
             return stack
-        scale = float(np.nanmedian(steps)) / _MEDIAN_OF_NORMAL
+        scale = float(np.nanmedian(steps)) / MEDIAN_DEVIATION
         if name == "WHT" and scale and abs(np.log(scale)) > np.log(_MAX_WEIGHT_ERROR):
             self.notes.append(f"{label}the noise is {scale:.3g} times what the file's WHT implies")
             return _with_deviations(stack, lambda number: scale * read(number))

@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 
 from hdphmt.plots.canvas import literal, panels
 from hdphmt_core import Array, NoiseModel
+from hdphmt_plugins.restore.components import channel_variances
 
 _SHOWN_SIDE = 400  # shrinking a picture to fit its panel would average its noise away
 _MEASURED_SIDE = 1024
@@ -105,8 +106,7 @@ def _noise_curve(axes: Axes, sample: Sample) -> None:
 
 def _fitted_sigmas(noise: NoiseModel, levels: Array, channels: int) -> Array:
     """(C, levels): the stabilised noise's deviation over the slope of the stabiliser."""
-    lags = noise.autocovariance(channels)
-    sigmas = np.sqrt(np.diagonal(lags[..., lags.shape[2] // 2, lags.shape[3] // 2]))
+    sigmas = np.sqrt(channel_variances(noise.autocovariance(channels)))
     step = 0.01 * (noise.sigma or 1)
     ramp = np.tile(levels, (channels, 1, 1))
     rise = (noise.stabilise(ramp + step) - noise.stabilise(ramp - step))[:, 0]

@@ -43,10 +43,8 @@ def check_predictive(emission: CompiledPredictive, values: Array) -> None:
         log_predictive(rows, value, out)
         return out
 
-    ratio, method = (
-        emission.log_marginal(after) - emission.log_marginal(before),
-        "predictive_kernels",
-    )
+    ratio = emission.log_marginal(after) - emission.log_marginal(before)
+    method = "predictive_kernels"
     expect_close(predicted(before), ratio, method, "does not predict the ratio of marginals")
     expect_close(predicted(before, 1.0), predicted(after), method, "adds a value wrongly")
     expect_close(predicted(after, -1.0), ratio, method, "removes a value wrongly")

@@ -59,10 +59,8 @@ class _Model:
     no_values: Array
 
     def forward(self, rng: Rng) -> _Sample:
-        (alpha, gamma, stickiness), n_states = (
-            self.sampler.sample_hyperparameters(rng),
-            self.n_states,
-        )
+        alpha, gamma, stickiness = self.sampler.sample_hyperparameters(rng)
+        n_states = self.n_states
         weights = sample_dirichlet(np.full(n_states, gamma / n_states), rng)
         child = alpha * weights + stickiness * np.eye(n_states)
         draw = Draw(

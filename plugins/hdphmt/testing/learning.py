@@ -1,4 +1,4 @@
-"""Checks of the parts that inference runs on: samplers, topologies and back ends."""
+"""Checks of the parts that inference runs on: samplers, tasks and back ends."""
 
 from collections.abc import Iterator
 from typing import Any

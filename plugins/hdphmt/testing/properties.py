@@ -1,8 +1,6 @@
 """Properties of a part that hold for any input. Each draws its own from Hypothesis's `data`."""
 
-from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import attrs
 import numpy as np
@@ -38,8 +36,6 @@ from hdphmt_core import (
 )
 from hdphmt_core.runtime.context import runtime
 from hdphmt_plugins.features.invertible import mirrored_out
-
-Property = Callable[[Any, Any, st.DataObject], None]
 
 
 def _emitted(

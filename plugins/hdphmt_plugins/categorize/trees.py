@@ -38,12 +38,11 @@ from hdphmt_core import (
     within,
     word_start,
 )
-from hdphmt_plugins.features.pictures import PICTURES_PER_TASK, standardised
+from hdphmt_plugins.features.pictures import LUMA_WEIGHTS, PICTURES_PER_TASK, standardised
 
 Item = TypeVar("Item")
 
 KINDS = {1: "signal", 2: "picture", 3: "volume"}
-LUMA_WEIGHTS = (0.299, 0.587, 0.114)  # ITU-R BT.601
 # Trees are drawn from at most this many pictures, since each must be transformed.
 MAX_PICTURES = 300
 # Colour, and the number of axes, are looked for in this many of the training pictures.

@@ -9,6 +9,7 @@ from hdphmt_core import Array
 # Every picture is scaled to this standard deviation, so that its units do not matter. It is about
 # that of a photograph from 0 to 255, the scale on which the features' other constants are stated.
 CONTRAST = 55.0
+LUMA_WEIGHTS = (0.299, 0.587, 0.114)  # ITU-R BT.601
 # Pictures that a cluster's worker is given at a time.
 PICTURES_PER_TASK = 8
 

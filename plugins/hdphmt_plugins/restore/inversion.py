@@ -23,7 +23,7 @@ from hdphmt_plugins.restore.filling import boxes_around, filled
 from hdphmt_plugins.restore.holes import outliers_in
 from hdphmt_plugins.restore.pipeline import Restoration
 from hdphmt_plugins.restore.stabilised import local_noise, mean_autocovariance
-from hdphmt_plugins.restore.stack import Stack
+from hdphmt_plugins.restore.stack import Stack, depth_axis
 
 _MIN_OUTLIER = 10.0  # deviations of the noise at that pixel
 # A pixel's noise is that of the mean within this many pixels. Its own value would give dark draws
@@ -53,7 +53,7 @@ class Inversion(Restoration):
     def notes(self) -> list[str]:
         found = super().notes if self.measured.noise.sigma else ["no noise"]
         if self.operator.ndim == 3:
-            found[1:] = [f"as a volume of {self.stack.shape[_depth_axis(self.stack)]} planes"]
+            found[1:] = [f"as a volume of {self.stack.shape[depth_axis(self.stack.axes)]} planes"]
         return [self.operator.summary(), *found]
 
     @property
@@ -64,7 +64,7 @@ class Inversion(Restoration):
         if self.operator.ndim == 2:
             return super().windows()
         reach = self.operator.reach or (self.stack.count,)
-        return volumes(self.stack, _depth_axis(self.stack), reach[0])
+        return volumes(self.stack, depth_axis(self.stack.axes), reach[0])
 
     def _tiles(self, shape: tuple[int, ...]) -> list[tuple[Span, Span]]:
         if self.operator.reach is None:
@@ -150,7 +150,7 @@ class Inversion(Restoration):
 
 def data_shape(stack: Stack, operator: Operator) -> tuple[Operator, tuple[int, ...]]:
     """The operator of this stack, and the shape that it acts on. Refuses one that does not fit."""
-    axis, (channel, count) = _depth_axis(stack), stack.channel
+    axis, (channel, count) = depth_axis(stack.axes), stack.channel
     shape = (*([] if axis < 0 else [stack.shape[axis]]), *stack.plane_shape[1:])
     channels = count if count > 1 else stack.plane_shape[0]
     operator = operator.for_recording(shape, channels, stack.metadata)
@@ -161,11 +161,6 @@ def data_shape(stack: Stack, operator: Operator) -> tuple[Operator, tuple[int, .
         )
     operator.check(shape := shape[-operator.ndim :])
     return operator.for_channel(channel) if count > 1 else operator, shape
-
-
-def _depth_axis(stack: Stack) -> int:
-    """-1 if there is none."""
-    return stack.axes.find("Z") if "Z" in stack.axes else stack.axes.rfind("I")
 
 
 def _weighted(

@@ -25,7 +25,9 @@ _NOISE_DEVIATIONS = 3.5
 # Edges that together hold less than this share of the light are cut off, which saves time.
 _NEGLIGIBLE = 1e-6
 
-KINDS = ("gaussian", "widefield", "confocal")
+_KEYS = {"widefield": ["na", "wavelength", "immersion", "spacing"]}
+_KEYS["confocal"] = [*_KEYS["widefield"], "excitation", "pinhole"]
+KINDS = ("gaussian", *_KEYS)
 _MAX_WIDTH, _MAX_VOLUME_WIDTH = 200, 40  # of a Gaussian, in pixels
 _OIL = 1.518
 _EXCITATION = 0.94  # of the emitted wavelength, as for common dyes
@@ -229,8 +231,7 @@ class Microscope:
 
     @classmethod
     def parsed(cls, kind: str, text: str) -> Self:
-        keys = ["na", "wavelength", "immersion", "spacing"]
-        keys += ["excitation", "pinhole"] * (kind == "confocal")
+        keys = _KEYS[kind]
         given: dict[str, tuple[float, ...]] = {}
         for item in filter(None, map(str.strip, text.split(","))):
             key, _, value = (part.strip() for part in item.partition("="))
@@ -274,8 +275,7 @@ class Microscope:
         return attrs.evolve(self, **found)
 
     def summary(self) -> str:
-        keys = ["na", "wavelength", "immersion", "spacing"]
-        keys += ["excitation", "pinhole"] * (self.kind == "confocal")
+        keys = _KEYS[self.kind]
         given = (f"{key}={_listed(getattr(self, key))}" for key in keys if getattr(self, key))
         return f"{self.kind}:{','.join(given)}"
 

@@ -15,7 +15,7 @@ from hdphmt_plugins.restore.components import channel_variances, zero_lag
 from hdphmt_plugins.restore.noise.models import RecordedNoise
 from hdphmt_plugins.restore.noise.steps import StripedNoise
 from hdphmt_plugins.restore.stabilised import local_noise
-from hdphmt_plugins.restore.stack import Stack
+from hdphmt_plugins.restore.stack import Stack, depth_axis
 
 # Near zero, magnitudes and clipped values hardly follow the truth. This keeps the steps finite.
 _MIN_SLOPE = 0.25
@@ -32,7 +32,7 @@ class Regions:
         self, stack: Stack, noise: NoiseModel, read_labels: Callable[[int], Array], in_depth: bool
     ) -> None:
         self._stack, self._noise, self._read_labels = stack, noise, read_labels
-        depth = stack.axes.find("Z") if "Z" in stack.axes else stack.axes.rfind("I")
+        depth = depth_axis(stack.axes)
         self._axes = [axis for axis in range(len(stack.axes)) if not (in_depth and axis == depth)]
         self._rows: list[Array] = []
         self._layout: _Layout | None = None
@@ -52,12 +52,13 @@ class Regions:
         place = Place(np.array([[number]]), rows, columns, deviations)
         level = np.where(known, clean, 0.0)
         noise = local_noise(self._noise, place, (0, 0), level)
+        base = noise.base if isinstance(noise, StripedNoise) else noise
         counts = layout.sums(known)
         for _ in range(_NEWTON_STEPS):  # with the identity as the mean, this is the plain average
-            expected, variances, slopes = _moments(noise, level)
+            expected, variances, slopes = _moments(base, level)
             slope = np.maximum(layout.sums(known * slopes), _MIN_SLOPE * np.maximum(counts, 1))
             level = level + (layout.sums(np.where(known, data - expected, 0)) / slope)[layout.cells]
-        variance = layout.sums(known * variances) * layout.redundancy(noise)
+        variance = layout.sums(known * variances) * layout.redundancy(base)
         if isinstance(noise, StripedNoise):
             for axis, sigma in ((1, noise.row_sigma), (2, noise.column_sigma)):
                 variance += (sigma or 0) ** 2 * layout.squared_lines(known, axis)
@@ -115,10 +116,9 @@ class _Layout:
         """By how much the noise's correlation raises the variance of each region's sum."""
         from scipy import ndimage, signal
 
-        base = noise.base if isinstance(noise, StripedNoise) else noise
-        lags = base.autocovariance(len(self.cells))
-        if isinstance(base, RecordedNoise):  # without the margin that the stages are given
-            lags = base.estimated.covariance
+        lags = noise.autocovariance(len(self.cells))
+        if isinstance(noise, RecordedNoise):  # without the margin that the stages are given
+            lags = noise.estimated.covariance
         if lags.tobytes() not in self._redundancies:
             factors = self._redundancies[lags.tobytes()] = np.ones(len(self.keys[0]))
             boxes = ndimage.find_objects(self.cells + 1) if lags[0, 0].size > 1 else ()
@@ -133,11 +133,10 @@ class _Layout:
 
 def _moments(noise: NoiseModel, clean: Array) -> tuple[Array, Array, Array]:
     """The noisy values' mean and variance, and the slope of that mean."""
-    base = noise.base if isinstance(noise, StripedNoise) else noise
-    if isinstance(base, RecordedNoise):
-        step = (base.sigma or 1.0) / 10
-        (mean, variance), (higher, _) = (base.estimated.moments(clean + at) for at in (0, step))
+    if isinstance(noise, RecordedNoise):
+        step = (noise.sigma or 1.0) / 10
+        (mean, variance), (higher, _) = (noise.estimated.moments(clean + at) for at in (0, step))
         return mean, variance, (higher - mean) / step
-    stabilised = base.stabilise(clean)
-    variances = channel_variances(base.autocovariance(len(stabilised)))[:, None, None]
-    return clean, base.undo(stabilised, variances + 0 * stabilised, clean)[1], np.ones(1)
+    stabilised = noise.stabilise(clean)
+    variances = channel_variances(noise.autocovariance(len(stabilised)))[:, None, None]
+    return clean, noise.undo(stabilised, variances + 0 * stabilised, clean)[1], np.ones(1)

@@ -90,3 +90,8 @@ def with_nan(plane: Array, mask: Array | None) -> Array:
 def float_type(dtype: np.dtype[np.generic]) -> np.dtype[np.floating]:
     """float32 for types whose every value it holds, and float64 for the rest."""
     return np.dtype(np.float32 if np.can_cast(dtype, np.float32) else np.float64)
+
+
+def depth_axis(axes: str) -> int:
+    """Z, or else the last unnamed axis; -1 if there is neither."""
+    return axes.find("Z") if "Z" in axes else axes.rfind("I")

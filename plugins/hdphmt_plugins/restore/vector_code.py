@@ -59,15 +59,6 @@ def aligned_zeros(n_rows: int) -> Array:
     return memory[start : start + n_rows * LANES].reshape(n_rows, LANES)
 
 
-def aligned_copy(values: Array) -> Array:
-    """In float32, starting on a cache line."""
-    memory = np.empty(values.size + TILE, np.float32)
-    start = -(memory.ctypes.data // 4) % TILE
-    copy = memory[start : start + values.size].reshape(values.shape)
-    copy[...] = values
-    return copy
-
-
 # The rows that `multiply` and `add_product` fill at once, and that `correlate_*` do.
 BLOCK_ROWS, CORRELATED_ROWS = 4, 8
 

@@ -92,8 +92,9 @@ def luma_curve(statistics: BlockStatistics) -> list[Stabiliser]:
 
 def colour_kind(statistics: BlockStatistics, may_be_clean: bool = False) -> str | None:
     """One of `COLOUR_KINDS`, if there are three channels and they all vary."""
-    varies = statistics.blocks.coefficients.any(axis=(1, 2))
-    if len(varies) != 3 or not varies.all() or not statistics.is_large_enough:
+    if statistics.channels != 3 or not statistics.is_large_enough:
+        return None
+    if not statistics.blocks.coefficients.any(axis=(1, 2)).all():
         return None
     scores = statistics.photograph(*luma_curve(statistics)).scores
     kind = max(_CLEAN_SCORES, key=scores.__getitem__)

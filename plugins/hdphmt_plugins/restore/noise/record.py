@@ -8,11 +8,12 @@ import attrs
 import numpy as np
 
 from hdphmt_core import Array, storable
+from hdphmt_plugins.features.pictures import LUMA_WEIGHTS
 from hdphmt_plugins.restore.components import channel_variances
 from hdphmt_plugins.restore.noise.stabiliser import Stabiliser
 
 # Luma and two colour differences. A camera treats them apart, so their noises are uncorrelated.
-OPPONENT = np.array([[0.299, 0.587, 0.114], [1, 0, -1], [1, -2, 1]]) / np.sqrt([[1], [2], [6]])
+OPPONENT = np.array([LUMA_WEIGHTS, [1, 0, -1], [1, -2, 1]]) / np.sqrt([[1], [2], [6]])
 # A camera's noise is far from stationary, and its result errs by this much more than predicted.
 _CAMERA_VARIANCE = 1.7
 

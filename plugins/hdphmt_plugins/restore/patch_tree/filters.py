@@ -5,7 +5,7 @@ from functools import cached_property
 import attrs
 import numpy as np
 
-from hdphmt_core import Array, Emission, NoisyEmission, WienerEmission
+from hdphmt_core import Array, Emission, NoisyEmission, WienerEmission, aligned_copy
 from hdphmt_plugins.features.dct import (
     AREA,
     COEFFICIENT_SIGNS,
@@ -28,7 +28,6 @@ from hdphmt_plugins.restore.patch_tree.kernels import (
     mix_tables,
 )
 from hdphmt_plugins.restore.patch_tree.prior import PatchPrior
-from hdphmt_plugins.restore.vector_code import aligned_copy
 
 # A state less probable than this filters each coefficient on its own, which is nearly free.
 FULL_FILTER_PROBABILITY = 0.02

@@ -199,9 +199,7 @@ class Symmetric(ConjugateEmission):
         if not is_covariance(parameters):
             return parameters
         variances, axes = np.linalg.eigh(parameters["covariance"])
-        return {
-            "covariance": (axes * np.maximum(variances, DITHER**2)[:, None]) @ axes.mT,
-        }
+        return {"covariance": (axes * np.maximum(variances, DITHER**2)[:, None]) @ axes.mT}
 
     def log_marginal(self, statistics: Array) -> Array:
         shared = self.family.log_marginal(family_statistics(statistics)) / N_SYMMETRIES
