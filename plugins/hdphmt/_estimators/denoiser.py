@@ -366,7 +366,7 @@ class Denoiser:
         source = self._source(noisy, axes, mask, plan)
         with runtime(backend=self.backend, n_jobs=self.n_jobs):
             restoration = plan(source.stack())
-            logging.getLogger("hdphmt").info("; ".join(restoration.notes))
+            logging.getLogger("hdphmt.denoiser").info("; ".join(restoration.notes))
             outputs = source.named.gather(restoration, with_std=with_std)
         for line in restoration.measured.warnings:
             warnings.warn(line, stacklevel=3)

@@ -61,6 +61,8 @@ def demo(output: Path, preset: str, overwrite: bool) -> None:
 @options.backend
 def run(config: Path, output: Path, jobs: int | None, **choices: Any) -> None:
     """Run an experiment. Run again, it does only what is missing."""
+    # A line for each picture would bury the cells' progress.
+    logging.getLogger("hdphmt.denoiser").setLevel(logging.WARNING)
     with hdphmt.runtime(progress=True):
         hdphmt.run(config, output, n_jobs=jobs, **choices)
     click.echo((output / "summary.md").read_bytes(), nl=False)
