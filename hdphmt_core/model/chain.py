@@ -21,8 +21,9 @@ from hdphmt_core.runtime.model_file import fingerprint, load_model, save_model
 
 logger = logging.getLogger("hdphmt")
 
-# The most work that a kill can lose, beyond the sweep in hand.
-CHECKPOINT_SECONDS = 10.0
+# The most work that a kill can lose, beyond the sweep in hand. Millions of nodes' states take a
+# second to save.
+CHECKPOINT_SECONDS = 60.0
 # With more than this share of `max_states` in use, a new state has hardly any room to be tried.
 BINDING_SHARE = 0.9
 # Chains disagree if some traced quantity has a larger split R-hat.
