@@ -44,7 +44,7 @@ PUBLIC = {
         word_start WienerEmission Inner NoisyBlock Pass StackPass Operator
         thread_count
         ConditionalEmission StickySampler Tally bind simulate_values truncation_binds
-        Code instruction warn_if_unsettled ImpossibleError Beam PROBABILITY_FLOOR
+        Code aligned_copy instruction warn_if_unsettled ImpossibleError Beam PROBABILITY_FLOOR
     """,
 }
 
