@@ -65,6 +65,14 @@ def runtime(
     try:
         with running(attrs.evolve(current_runtime(), **given)):
             yield
+    except SystemError as error:
+        # numba wraps a Ctrl-C or a kill that reaches it in a kernel, once for each array returned.
+        cause: BaseException | None = error
+        while isinstance(cause, SystemError):
+            cause = cause.__cause__
+        if isinstance(cause, KeyboardInterrupt | SystemExit):
+            raise cause from None
+        raise
     finally:
         if scheduler is not None:
             changes["cluster"].client.close()

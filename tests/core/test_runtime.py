@@ -1,5 +1,6 @@
 """What surrounds the work: the BLAS's threads, the kernel cache, output files and progress."""
 
+import ctypes
 import importlib
 import logging
 import signal
@@ -8,6 +9,7 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import numba
 import numpy as np
 import pytest
 from click.testing import CliRunner
@@ -215,6 +217,26 @@ def test_a_function_hears_of_progress_and_may_stop_the_work():
     with hdphmt.runtime(progress=report), pytest.raises(KeyboardInterrupt):
         list(progress(range(7), "Work"))
     assert heard == [("Work", done, 7) for done in range(3)]
+
+
+def test_ctrl_c_inside_a_kernel_is_no_error_to_carry_on_after():
+    press_ctrl_c = ctypes.CFUNCTYPE(None)(("PyErr_SetInterrupt", ctypes.pythonapi))
+
+    @numba.njit
+    def kernel(is_pressed):
+        if is_pressed:
+            press_ctrl_c()
+        return np.ones(2), np.ones(3), 1.0
+
+    kernel(False)
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job has none
+    try:
+        with pytest.raises(KeyboardInterrupt), hdphmt.runtime():
+            kernel(True)
+    finally:
+        signal.signal(signal.SIGINT, before)
+    with pytest.raises(SystemError), hdphmt.runtime():
+        raise SystemError from ValueError()
 
 
 def test_quiet_silences_progress_and_notes(tmp_path, monkeypatch):
