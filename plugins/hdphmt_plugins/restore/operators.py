@@ -106,13 +106,15 @@ class Convolution(Operator):
     def forward(self, scene: Array) -> Array:
         grid = _grid(scene.shape)
         whole = np.pad(scene, [(0, gap) for gap in np.subtract(grid, scene.shape)], "edge")
-        return _filtered(whole, self._transfer(grid, scene.dtype)[0])[self.frame(scene.shape)]
+        spectrum = _spectrum(whole, grid, (0,) * len(grid))
+        spectrum *= self._transfer(grid, scene.dtype)[0]
+        return _values(spectrum, grid, self.frame(scene.shape))
 
     def adjoint(self, data: Array) -> Array:
         shape = tuple(np.add(data.shape, 2 * np.array(self._kernels.margins)))
-        whole = np.zeros(_grid(shape), data.dtype)
-        whole[self.frame(shape)] = data
-        scene = _filtered(whole, self._transfer(whole.shape, data.dtype)[1])
+        spectrum = _spectrum(data, grid := _grid(shape), self._kernels.margins)
+        spectrum *= self._transfer(grid, data.dtype)[1]
+        scene = _values(spectrum, grid, (slice(None),) * len(grid))
         for axis, side in enumerate(shape):  # the transpose of padding with the edge
             lines = np.moveaxis(scene, axis, 0)
             lines[side - 1] += lines[side:].sum(axis=0)
@@ -273,12 +275,29 @@ def _transfer_function(kernel: Array, grid: Shape, dtype: np.dtype[Any]) -> tupl
     return transfer, transfer.conj()
 
 
-def _filtered(values: Array, response: Array) -> Array:
+def _spectrum(values: Array, grid: Shape, corner: Shape) -> Array:
+    """Of `values` at this `corner` of a grid of zeros. Going axis by axis skips the empty lines."""
     from scipy import fft
 
-    spectrum = fft.rfftn(values, workers=(workers := thread_count()))
-    spectrum *= response
-    return np.asarray(fft.irfftn(spectrum, values.shape, overwrite_x=True, workers=workers))
+    for axis in reversed(range(len(grid))):
+        if (gap := grid[axis] - values.shape[axis]) > 0:
+            widths = [(0, 0)] * len(grid)
+            widths[axis] = corner[axis], gap - corner[axis]
+            values = np.pad(values, widths)
+        transform = fft.rfft if axis == len(grid) - 1 else partial(fft.fft, overwrite_x=True)
+        values = transform(values, axis=axis, workers=thread_count())
+    return values
+
+
+def _values(spectrum: Array, grid: Shape, kept: tuple[slice, ...]) -> Array:
+    """The `kept` part of the inverse. Lines outside it are dropped as soon as they can be."""
+    from scipy import fft
+
+    for axis, part in enumerate(kept):
+        transform = fft.irfft if axis == len(grid) - 1 else fft.ifft
+        spectrum = transform(spectrum, grid[axis], axis, overwrite_x=True, workers=thread_count())
+        spectrum = spectrum[(slice(None),) * axis + (part,)]
+    return spectrum
 
 
 def _flags(mask: Any) -> Array:
