@@ -63,8 +63,9 @@ def boxes_around(holes: Array, margins: Sequence[int]) -> list[tuple[slice, ...]
     from scipy import ndimage
 
     cells = holes
-    for axis, margin in enumerate(margins):
-        cells = np.logical_or.reduceat(cells, np.arange(0, holes.shape[axis], margin), axis)
+    for axis, (side, margin) in enumerate(zip(holes.shape, margins, strict=True)):
+        if min(side, margin) > 1:
+            cells = np.logical_or.reduceat(cells, np.arange(0, side, margin), axis)
     near, before = ndimage.maximum_filter(cells, 3), -1
     while len(boxes := ndimage.find_objects(ndimage.label(near)[0])) != before:
         before = len(boxes)
