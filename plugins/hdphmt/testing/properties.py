@@ -41,8 +41,8 @@ from hdphmt_plugins.features.invertible import mirrored_out
 def _emitted(
     emission: Emission, example: Array, data: st.DataObject, n_rows: int | None = None
 ) -> tuple[Parameters, Array, int]:
-    parameters = data.draw(strategies.parameters(emission, example), "parameters")
-    values = data.draw(strategies.values(emission, parameters, n_rows), "values")
+    parameters = data.draw(strategies.parameters(emission, example), label="parameters")
+    values = data.draw(strategies.values(emission, parameters, n_rows), label="values")
     return parameters, values, len(next(iter(parameters.values())))
 
 
@@ -58,9 +58,9 @@ def evidence_equals_reference(emission: Emission, example: Array, data: st.DataO
 
 
 def inference_equals_reference(emission: Emission, example: Array, data: st.DataObject) -> None:
-    forest = data.draw(strategies.forests(), "forest")
+    forest = data.draw(strategies.forests(), label="forest")
     parameters, values, n_states = _emitted(emission, example, data, len(forest))
-    transitions = data.draw(strategies.transitions(forest, n_states), "transitions")
+    transitions = data.draw(strategies.transitions(forest, n_states), label="transitions")
     weights = np.full(n_states, 1 / n_states)
     draw = Draw(
         transitions=transitions, parameters=parameters, state_weights=weights, alpha=1, gamma=1
@@ -99,11 +99,11 @@ def statistics_add_up(emission: ConjugateEmission, example: Array, data: st.Data
 
 
 def levels_equal_reference(features: FeatureTransform, _: None, data: st.DataObject) -> None:
-    ndim = data.draw(st.sampled_from(features.ndims()), "axes")
+    ndim = data.draw(st.sampled_from(features.ndims()), label="axes")
     if ndim != usual_ndim(features):  # it was fitted to others
         features = features.fit(training_pictures(features, ndim), seeded())
     sides = {1: (256, 1024), 2: (16, 64), 3: (16, 24)}[ndim]
-    picture = data.draw(strategies.pictures(*sides, features.sees_colour, ndim), "picture")
+    picture = data.draw(strategies.pictures(*sides, features.sees_colour, ndim), label="picture")
     if isinstance(features, InvertibleTransform):
         picture = mirrored_out(picture, features)
     for level in features.forward(picture):
@@ -112,8 +112,11 @@ def levels_equal_reference(features: FeatureTransform, _: None, data: st.DataObj
 
 
 def any_pyramid_gives_a_forest(topology: Topology, _: None, data: st.DataObject) -> None:
-    ndim, sizes = data.draw(st.sampled_from(topology.ndims()), "axes"), st.integers(1, 4)
-    sides, depth = data.draw(st.tuples(*[sizes] * ndim), "sides"), data.draw(sizes, "levels")
+    ndim, sizes = data.draw(st.sampled_from(topology.ndims()), label="axes"), st.integers(1, 4)
+    sides, depth = (
+        data.draw(st.tuples(*[sizes] * ndim), label="sides"),
+        data.draw(sizes, label="levels"),
+    )
     shapes = tuple(tuple(side << level for side in sides) for level in range(depth))
     forest = topology.build(shapes)
     expect(len(forest) >= sum(map(np.prod, shapes)), "build", f"gave {len(forest)} nodes.")
@@ -121,7 +124,7 @@ def any_pyramid_gives_a_forest(topology: Topology, _: None, data: st.DataObject)
 
 
 def sweep_equals_reference(given: Sampler, _: None, data: st.DataObject) -> None:
-    forest = data.draw(strategies.forests(), "forest")
+    forest = data.draw(strategies.forests(), label="forest")
     values = data.draw(strategies.generators()).standard_normal((len(forest), 2))
     note(f"values: {values!r}")
     sampler = attrs.evolve(given, max_states=data.draw(st.integers(1, 5), "max_states"))
@@ -132,11 +135,11 @@ def sweep_equals_reference(given: Sampler, _: None, data: st.DataObject) -> None
 
 
 def propagator_equals_reference(backend: Backend, _: None, data: st.DataObject) -> None:
-    forest, transitions, evidence = data.draw(strategies.problems(), "problem")
+    forest, transitions, evidence = data.draw(strategies.problems(), label="problem")
     (schedule,) = forest.schedules
     compare_propagator(backend, transitions, schedule, evidence[schedule.nodes], states=False)
 
 
 def _states(data: st.DataObject, count: int, n_states: int) -> Array:
     each = st.lists(st.integers(0, n_states - 1), min_size=count, max_size=count)
-    return np.array(data.draw(each, "states"))
+    return np.array(data.draw(each, label="states"))
