@@ -112,11 +112,10 @@ def levels_equal_reference(features: FeatureTransform, _: None, data: st.DataObj
 
 
 def any_pyramid_gives_a_forest(topology: Topology, _: None, data: st.DataObject) -> None:
-    ndim, sizes = data.draw(st.sampled_from(topology.ndims()), label="axes"), st.integers(1, 4)
-    sides, depth = (
-        data.draw(st.tuples(*[sizes] * ndim), label="sides"),
-        data.draw(sizes, label="levels"),
-    )
+    sizes = st.integers(1, 4)
+    ndim = data.draw(st.sampled_from(topology.ndims()), label="axes")
+    sides = data.draw(st.tuples(*[sizes] * ndim), label="sides")
+    depth = data.draw(sizes, label="levels")
     shapes = tuple(tuple(side << level for side in sides) for level in range(depth))
     forest = topology.build(shapes)
     expect(len(forest) >= sum(map(np.prod, shapes)), "build", f"gave {len(forest)} nodes.")
@@ -127,7 +126,7 @@ def sweep_equals_reference(given: Sampler, _: None, data: st.DataObject) -> None
     forest = data.draw(strategies.forests(), label="forest")
     values = data.draw(strategies.generators()).standard_normal((len(forest), 2))
     note(f"values: {values!r}")
-    sampler = attrs.evolve(given, max_states=data.draw(st.integers(1, 5), "max_states"))
+    sampler = attrs.evolve(given, max_states=data.draw(st.integers(1, 5), label="max_states"))
     emission = emission_for(sampler).bind(seeded().standard_normal((50, 2)))
     problem = Problem(Dataset([Observed(forest, values)]), emission)
     state = sampler.init(problem, seeded(), None)
