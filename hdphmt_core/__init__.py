@@ -62,6 +62,7 @@ from hdphmt_core.runtime.blas import aligned_copy
 from hdphmt_core.runtime.compiler import jit
 from hdphmt_core.runtime.config import build, describe
 from hdphmt_core.runtime.execution import distribute, parallel_map, progress, thread_count
+from hdphmt_core.runtime.files import NUMPY_HEADERS, read_arrays
 from hdphmt_core.runtime.hooks import hookimpl
 from hdphmt_core.runtime.instructions import Code, instruction
 from hdphmt_core.runtime.kernels import compiled, compiled_with_callbacks, propagator
@@ -69,6 +70,7 @@ from hdphmt_core.runtime.model_file import load_model, save_model
 from hdphmt_core.runtime.registry import resolve
 
 __all__ = [
+    "NUMPY_HEADERS",
     "PROBABILITY_FLOOR",
     "Array",
     "Backend",
@@ -150,6 +152,7 @@ __all__ = [
     "positive",
     "progress",
     "propagator",
+    "read_arrays",
     "require",
     "resolve",
     "run_chains",

@@ -1,17 +1,29 @@
-"""Writing a file or a folder whole or not at all."""
+"""Writing a file or a folder whole or not at all, and reading arrays on any thread."""
 
 import hashlib
 import os
 import secrets
 import shutil
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
 
+import numpy as np
+
+from hdphmt_core.arrays import Array
 from hdphmt_core.errors import InputError
 
 _protected: ContextVar[tuple[Path, ...]] = ContextVar("hdphmt_protected", default=())
+# NumPy parses headers with `ast`, which two threads cannot use at once before Python 3.11.8.
+NUMPY_HEADERS = threading.Lock()
+
+
+def read_arrays(path: str | os.PathLike[str]) -> dict[str, Array]:
+    """Every array of an .npz file."""
+    with NUMPY_HEADERS, Path(path).open("rb") as file, np.lib.npyio.NpzFile(file) as arrays:
+        return dict(arrays)
 
 
 @contextmanager

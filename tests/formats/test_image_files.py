@@ -1,7 +1,12 @@
 """Reading and writing picture files."""
 
+import ast
+import gc
 import struct
+import sys
+import time
 import zlib
+from concurrent.futures import ThreadPoolExecutor
 
 import imagecodecs
 import numpy as np
@@ -13,6 +18,7 @@ import hdphmt
 from hdphmt._io.files import Reading
 from hdphmt._io.images import list_images, open_image, read_grey, read_image
 from hdphmt._io.results import write_series
+from hdphmt_core.runtime.model_file import load_model, save_model
 from picture_files import write_image
 
 PROFILE = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
@@ -208,3 +214,30 @@ def test_every_public_sample_file_survives_a_copy(data_folder, tmp_path):
             for old, new in zip(before, after, strict=True):
                 assert old.alpha == new.alpha
                 np.testing.assert_array_equal(old.array[()], new.array[()], strict=True)
+
+
+def test_threads_read_numpy_files_at_once(tmp_path):
+    """Before Python 3.11.8, a header's parsing failed if another thread parsed one meanwhile."""
+    np.save(tmp_path / "a.npy", np.eye(4))
+    save_model(tmp_path / "a.npz", "eye", np.eye(4))
+
+    def read(number, depth):  # the clash shows only between stacks of different depths
+        if depth:
+            return read(number, depth - 1)
+        if number % 2:
+            return read_image(tmp_path / "a.npy").pixels
+        return load_model(tmp_path / "a.npz")[1]
+
+    def switch_threads(*_):
+        if sys._getframe(1).f_code is ast.parse.__code__:
+            time.sleep(1e-4)
+
+    read(0, 0), read(1, 0)  # the imports, before collections become slow
+    thresholds = gc.get_threshold()
+    gc.callbacks.append(switch_threads), gc.set_threshold(1, 10**6, 10**6)
+    try:
+        with ThreadPoolExecutor(4) as pool:
+            found = list(pool.map(read, range(16), range(16)))
+    finally:
+        gc.callbacks.remove(switch_threads), gc.set_threshold(*thresholds)
+    np.testing.assert_array_equal(found, [np.eye(4)] * 16)

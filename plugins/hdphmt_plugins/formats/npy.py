@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from hdphmt_core import Format, Series
+from hdphmt_core import NUMPY_HEADERS, Format, Series
 from hdphmt_plugins.formats.lazy import in_file, write_raw
 from hdphmt_plugins.formats.shared import HISTORY, only, starts_with
 
@@ -25,15 +25,16 @@ class Npy(Format):
 
     def read(self, path: Path, resources: ExitStack) -> list[Series]:
         file = resources.enter_context(path.open("rb"))
-        if np.lib.format.read_magic(file) == (1, 0):
-            shape, fortran, dtype = np.lib.format.read_array_header_1_0(file)
-        else:
-            shape, fortran, dtype = np.lib.format.read_array_header_2_0(file)
+        with NUMPY_HEADERS:
+            if np.lib.format.read_magic(file) == (1, 0):
+                shape, fortran, dtype = np.lib.format.read_array_header_1_0(file)
+            else:
+                shape, fortran, dtype = np.lib.format.read_array_header_2_0(file)
         pixels = in_file(lambda: file, file.tell(), shape, dtype, "F" if fortran else "C")
         end, metadata = file.tell() + math.prod(shape) * dtype.itemsize, {}
         if 0 < path.stat().st_size - end < _MAX_HISTORY_BYTES:
             file.seek(end)
-            with suppress(ValueError, AttributeError):  # something else follows
+            with NUMPY_HEADERS, suppress(ValueError, AttributeError):  # something else follows
                 metadata[HISTORY] = np.lib.format.read_array(file).item().decode()
         return [Series(pixels, metadata=metadata)]
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import attrs
 import numpy as np
 
-from hdphmt_core import Array, parallel_map
+from hdphmt_core import Array, parallel_map, read_arrays
 from hdphmt_plugins.restore.blur import blur
 from hdphmt_plugins.restore.groups.kernels import FAR_STEP, NEAR_REACH, filter_by_class
 
@@ -110,9 +110,9 @@ def _band(planes: Planes, tables: list[tuple[Array, Array]], top: int) -> Array:
 
 @cache
 def _tables(name: str) -> list[tuple[Array, Array]]:
-    with np.load(FOLDER / f"{name}.npz") as file:
-        count = len(file.files) // 2
-        return [(file[f"limits{n}"], file[f"filters{n}"].astype(np.float32)) for n in range(count)]
+    file = read_arrays(FOLDER / f"{name}.npz")
+    count = len(file) // 2
+    return [(file[f"limits{n}"], file[f"filters{n}"].astype(np.float32)) for n in range(count)]
 
 
 def _structure(plane: Array, width: float) -> tuple[Array, Array, Array]:

@@ -10,7 +10,7 @@ from pathlib import Path
 import attrs
 import numpy as np
 
-from hdphmt_core import Array
+from hdphmt_core import Array, read_arrays
 from hdphmt_plugins.restore.noise.blocks import (
     COLUMNS,
     HALVES,
@@ -141,8 +141,7 @@ def distances(points: Array, anchors: Array) -> Array:
 
 @cache
 def fitted_arrays() -> dict[str, Array]:
-    with np.load(FITTED) as archive:
-        return {name: archive[name].astype(float) for name in archive.files}
+    return {name: array.astype(float) for name, array in read_arrays(FITTED).items()}
 
 
 @cache
