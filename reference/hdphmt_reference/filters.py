@@ -18,6 +18,12 @@ def add_three_taps(sums: Array, lines: Array, step: int, beside: float, middle: 
     sums += middle * lines + beside * (padded[:, : -2 * step] + padded[:, 2 * step :])
 
 
+def sum_shifted(values: Array, offsets: Array, weights: Array) -> Array:
+    """The weighted sum of the values moved back by each offset, with zeros after their end."""
+    padded = np.pad(values, (0, offsets.max()))
+    return np.asarray(weights @ sliding_window_view(padded, len(values))[offsets])
+
+
 def class_filter_inputs(near: Array, far: Array) -> Array:
     """(H, W, 118): what a pixel's filter multiplies, with the first channels less its own value."""
     close = np.moveaxis(sliding_window_view(near, (5, 5), axis=(0, 1)), 2, -1).copy()

@@ -1,5 +1,8 @@
 """The patch denoiser's kernels against their NumPy twins, and its algebra against definitions."""
 
+from functools import reduce
+from itertools import product
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -10,6 +13,7 @@ from scipy import ndimage, signal
 import hdphmt
 from hdphmt_plugins.emissions.zero_mean_gaussian import ZeroMeanGaussian
 from hdphmt_plugins.features import dct, patch_grid
+from hdphmt_plugins.restore import convolving
 from hdphmt_plugins.restore.blur import blur, curvature, smoothed
 from hdphmt_plugins.restore.groups import kernels as group_kernels
 from hdphmt_plugins.restore.patch_tree import kernels as tree_kernels
@@ -257,3 +261,25 @@ def test_the_pieces_of_work_hold_each_shifts_patches_once(shape):
     wanted = [patch_grid.grid(shape, shift)[0] for shift in patch_grid.spread_shifts(8).tolist()]
     wanted = np.vstack([patch_grid.patch_corners(*axes) for axes in wanted])
     assert sorted(corners.tolist()) == sorted(wanted.tolist())
+
+
+@given(seeds, st.integers(2, 3), st.sampled_from(["product", "sparse", "dense"]))
+def test_both_ways_to_convolve_equal_the_definition(seed, ndim, kind):
+    rng = np.random.default_rng(seed)
+    margins = tuple(rng.integers(0, 9, ndim).tolist())
+    kernel = reduce(np.multiply.outer, [rng.random(2 * far + 1) for far in margins])
+    if kind != "product":
+        kernel = rng.random(kernel.shape)
+        kernel *= kernel >= (np.quantile(kernel, 0.98) if kind == "sparse" else 0)
+    kernel /= kernel.sum()
+    data = rng.standard_normal(rng.integers(1, 12, ndim))
+    scene = rng.standard_normal(np.add(data.shape, kernel.shape) - 1)
+    quickest = convolving.quickest(kernel, margins)
+    assert kind == "dense" or isinstance(quickest, convolving.ByTaps)
+    for backend, way in product(
+        ["numba", "reference"], [quickest, convolving.ByFourier(kernel, margins)]
+    ):
+        with hdphmt.runtime(backend=backend):
+            blurred, spread = way.forward(scene), way.adjoint(data)
+        np.testing.assert_allclose(blurred, signal.convolve(scene, kernel, "valid"), atol=1e-9)
+        np.testing.assert_allclose(spread, signal.convolve(data, np.flip(kernel)), atol=1e-9)

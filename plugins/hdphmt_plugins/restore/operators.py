@@ -1,15 +1,16 @@
 """Linear operators: blur, blur with subsampling, and missing pixels."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property, lru_cache, partial
+from collections.abc import Mapping, Sequence
+from functools import cached_property
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import attrs
 import numpy as np
 
-from hdphmt_core import Array, ConfigError, InputError, Operator, fitted, thread_count
+from hdphmt_core import Array, ConfigError, InputError, Operator, fitted
+from hdphmt_plugins.restore.convolving import ByFourier, ByTaps, quickest
 from hdphmt_plugins.restore.psf import (
     Microscope,
     checked,
@@ -104,22 +105,10 @@ class Convolution(Operator):
         return attrs.evolve(self, kernels=attrs.evolve(self._kernels, values=values[[channel]]))
 
     def forward(self, scene: Array) -> Array:
-        grid = _grid(scene.shape)
-        whole = np.pad(scene, [(0, gap) for gap in np.subtract(grid, scene.shape)], "edge")
-        spectrum = _spectrum(whole, grid, (0,) * len(grid))
-        spectrum *= self._transfer(grid, scene.dtype)[0]
-        return _values(spectrum, grid, self.frame(scene.shape))
+        return self._method.forward(scene)
 
     def adjoint(self, data: Array) -> Array:
-        shape = tuple(np.add(data.shape, 2 * np.array(self._kernels.margins)))
-        spectrum = _spectrum(data, grid := _grid(shape), self._kernels.margins)
-        spectrum *= self._transfer(grid, data.dtype)[1]
-        scene = _values(spectrum, grid, (slice(None),) * len(grid))
-        for axis, side in enumerate(shape):  # the transpose of padding with the edge
-            lines = np.moveaxis(scene, axis, 0)
-            lines[side - 1] += lines[side:].sum(axis=0)
-            scene = np.moveaxis(lines[:side], 0, axis)
-        return scene
+        return self._method.adjoint(data)
 
     def frame(self, shape: Shape) -> tuple[slice, ...]:
         sides = zip(self._kernels.margins, shape, strict=True)
@@ -179,11 +168,11 @@ class Convolution(Operator):
         return sizes
 
     @cached_property
-    def _transfer(self) -> Callable[[Shape, np.dtype[Any]], tuple[Array, Array]]:
-        return lru_cache(2)(partial(_transfer_function, self._kernels.values[0]))
+    def _method(self) -> ByTaps | ByFourier:
+        return quickest(self._kernels.values[0], self._kernels.margins)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {key: value for key, value in vars(self).items() if key != "_transfer"}
+        return {key: value for key, value in vars(self).items() if key != "_method"}
 
 
 def _whole_factor(_: Any, __: Any, factor: Any) -> None:
@@ -257,47 +246,6 @@ def _ratios(sizes: Mapping[str, float], own: Mapping[str, float], letters: str) 
 
 def _by(numbers: Sequence[float]) -> str:
     return " x ".join(f"{number:.4g}" for number in numbers)
-
-
-def _grid(shape: Shape) -> Shape:
-    from scipy import fft
-
-    return tuple(fft.next_fast_len(int(side), real=True) for side in shape)
-
-
-def _transfer_function(kernel: Array, grid: Shape, dtype: np.dtype[Any]) -> tuple[Array, Array]:
-    """And its conjugate."""
-    from scipy import fft
-
-    whole = np.zeros(grid, np.result_type(dtype, np.float32))
-    whole[np.ix_(*(np.arange(side) - side // 2 for side in kernel.shape))] = kernel
-    transfer = fft.rfftn(whole)
-    return transfer, transfer.conj()
-
-
-def _spectrum(values: Array, grid: Shape, corner: Shape) -> Array:
-    """Of `values` at this `corner` of a grid of zeros. Going axis by axis skips the empty lines."""
-    from scipy import fft
-
-    for axis in reversed(range(len(grid))):
-        if (gap := grid[axis] - values.shape[axis]) > 0:
-            widths = [(0, 0)] * len(grid)
-            widths[axis] = corner[axis], gap - corner[axis]
-            values = np.pad(values, widths)
-        transform = fft.rfft if axis == len(grid) - 1 else partial(fft.fft, overwrite_x=True)
-        values = transform(values, axis=axis, workers=thread_count())
-    return values
-
-
-def _values(spectrum: Array, grid: Shape, kept: tuple[slice, ...]) -> Array:
-    """The `kept` part of the inverse. Lines outside it are dropped as soon as they can be."""
-    from scipy import fft
-
-    for axis, part in enumerate(kept):
-        transform = fft.irfft if axis == len(grid) - 1 else fft.ifft
-        spectrum = transform(spectrum, grid[axis], axis, overwrite_x=True, workers=thread_count())
-        spectrum = spectrum[(slice(None),) * axis + (part,)]
-    return spectrum
 
 
 def _flags(mask: Any) -> Array:
