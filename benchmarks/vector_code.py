@@ -28,14 +28,14 @@ def product(out: Array, first: Array, second: Array, is_plain: bool) -> None:
 
 @jit
 def correlation(out: Array, taps: Array, plane: Array, is_plain: bool) -> None:
-    """An 8 x 8 patch with 8 x 64 places, as in matching."""
+    """An 8 x 8 patch with 8 x 16 places, as in matching."""
     for _ in range(REPEATS):
         if not is_plain:
-            correlate_8(out, 0, taps, 0, plane, 0, 64)
+            correlate_8(out, 0, 64, plane, 32, 0, 64)
             continue
         for row, down, across in np.ndindex(8, 8, 8):
-            source, tap = plane.ravel()[(row + down) * 64 + across :], taps[0, 8 * down + across]
-            for column in range(out.shape[1]):
+            source, tap = plane.ravel()[(row + down) * 64 + across :], plane[down, 32 + across]
+            for column in range(out.shape[1] // 4):
                 out[row, column] += tap * source[column]
 
 

@@ -10,7 +10,7 @@ Array = NDArray[Any]
 
 SIDE = 8
 GROUP = 32
-SEARCH_ROWS, SEARCH_COLUMNS = 56, 64
+SPARE = 8, 16
 
 
 def read_patches(plane: Array, corners: Array) -> Array:
@@ -27,7 +27,8 @@ def flipped_quadratics(
     forms = []
     for flips_down, flips_across in np.ndindex(2, 2):
         flipped = values * (-1.0) ** (flips_down * down + flips_across * across)
-        forms.append(offsets + (flipped[:, pairs[:, 0]] * flipped[:, pairs[:, 1]]) @ weights)
+        products = flipped[:, pairs[:, 0]] * flipped[:, pairs[:, 1]]
+        forms.append(offsets + products @ weights[:, : len(offsets)])
     return np.hstack(forms).astype(np.float32)
 
 
@@ -70,21 +71,21 @@ def add_patches(
         sums[top : top + SIDE, left : left + SIDE] += patch.reshape(SIDE, SIDE, 4)
 
 
-def match_patches(guide: Array, energies: Array, references: Array, side: int) -> Array:
-    """The corners of the patches nearest to each reference, within a window about it."""
-    height, width = energies.shape
-    patches = sliding_window_view(guide.astype(float), (side, side), (1, 2))[:, :height, :width]
-    members = np.empty((len(references), GROUP, 2), np.int64)
-    for group, (y, x) in enumerate(references):
-        top = max(0, min(y - SEARCH_ROWS // 2, height - SEARCH_ROWS))
-        left = max(0, min(x - SEARCH_COLUMNS // 2, width - SEARCH_COLUMNS))
-        window = patches[:, top : top + SEARCH_ROWS, left : left + SEARCH_COLUMNS]
-        distances = ((window - patches[:, y, x, None, None]) ** 2).sum(axis=(0, 3, 4))
-        distances[y - top, x - left] = -1
-        nearest = np.argsort(distances, axis=None, kind="stable")[:GROUP]
-        members[group] = np.transpose(np.unravel_index(nearest, distances.shape)) + np.array(
-            [top, left]
-        )
+def match_patches(
+    guide: Array, biases: Array, references: Array, origins: Array, n_rows: int, n_columns: int
+) -> Array:
+    """The flat corners of the patches nearest to each reference, within its windows."""
+    sides = np.array(guide.shape[1:]) - biases.shape + 1
+    guide = guide[..., : -SPARE[0], : -SPARE[1]]
+    patches = sliding_window_view(np.moveaxis(guide, 0, -1).astype(float), sides, (0, 1, 2))
+    steps = np.array(list(np.ndindex(1, n_rows, n_columns)))
+    members = np.empty((len(references), GROUP), np.int64)
+    for group, reference in enumerate(references):
+        corners = (origins[group, :, None] + steps).reshape(-1, 3)
+        distances = ((patches[*corners.T] - patches[*reference]) ** 2).sum(axis=(1, 2, 3, 4))
+        distances[(corners == reference).all(axis=1)] = -1
+        nearest = corners[np.argsort(distances, kind="stable")[:GROUP]]
+        members[group] = np.ravel_multi_index(tuple(nearest.T), guide.shape[1:])
     return members
 
 
@@ -105,7 +106,8 @@ def filter_groups(
     noise = np.linalg.inv(precision)
     sums = np.zeros((2, *noisy.shape))
     for corners, gain in zip(members, mean_gains, strict=True):
-        places = [(y + rows, slice(x, x + side)) for y, x in corners]
+        tops, lefts = np.divmod(corners, noisy.shape[1])
+        places = [(y + rows, slice(x, x + side)) for y, x in zip(tops, lefts, strict=True)]
         seen = np.array([noisy[place].ravel() for place in places], float)
         guessed = np.array([pilot[place].ravel() for place in places], float)
         mean = (guessed + gain * (seen - guessed)).mean(axis=0)

@@ -3,14 +3,9 @@
 import numpy as np
 import pytest
 import pywt
-from hypothesis import given, settings
-from hypothesis import strategies as st
-from numpy.lib.stride_tricks import sliding_window_view
 from scipy import ndimage
 
 import hdphmt
-from hdphmt_plugins.restore.groups.kernels import match_across_planes
-from hdphmt_reference import stacks as reference
 from quick_denoiser import with_noise
 
 FAST = hdphmt.Denoiser("fast")
@@ -24,23 +19,6 @@ def error(found, clean):
 def both(noisy, sigma=20, **options):
     """With the neighbours, and plane by plane."""
     return [FAST.restore(noisy, sigma, neighbours=n, **options) for n in (True, False)]
-
-
-@settings(max_examples=15)
-@given(st.integers(0, 2**32 - 1), st.integers(1, 3), st.integers(1, 4), st.sampled_from([4, 8]))
-def test_matching_across_planes_finds_the_nearest_patches(seed, channels, depth, side):
-    rng = np.random.default_rng(seed)
-    # Small whole numbers make the distances exact, and ties common.
-    guide = rng.integers(-3, 4, (channels, 7, 21, 26)).astype(np.float32)
-    patches = sliding_window_view((guide**2).sum(axis=0), (depth, side, side))
-    energies, search = patches.sum(axis=(3, 4, 5)), rng.integers(3, 12, 2)
-    origins = rng.integers(np.r_[1, energies.shape[1:] - search], size=(3, 4, 3))
-    origins[..., 0] = np.arange(4)
-    references = origins[:, 2] + rng.integers(np.r_[1, search], size=(3, 3))
-    arguments = guide, energies, references, origins, *search.tolist()
-    np.testing.assert_array_equal(
-        match_across_planes(*arguments), reference.match_across_planes(*arguments)
-    )
 
 
 @pytest.mark.parametrize("drift", [0, 3])

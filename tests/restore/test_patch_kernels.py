@@ -16,6 +16,7 @@ from hdphmt_plugins.features import dct, patch_grid
 from hdphmt_plugins.restore import convolving
 from hdphmt_plugins.restore.blur import blur, curvature, smoothed
 from hdphmt_plugins.restore.groups import kernels as group_kernels
+from hdphmt_plugins.restore.groups import matching
 from hdphmt_plugins.restore.patch_tree import kernels as tree_kernels
 from hdphmt_reference import filters as reference_filters
 from hdphmt_reference import patches as reference
@@ -43,10 +44,10 @@ def test_patches_are_read_and_added_as_the_twins_do(seed, count):
 
 
 @few
-@given(seeds, st.integers(1, 250), st.integers(1, 9))
+@given(seeds, st.integers(1, 250), st.sampled_from([1, 6, 64, 70]))
 def test_one_product_gives_the_quadratics_of_all_flips(seed, count, forms):
     rng = np.random.default_rng(seed)
-    weights = floats(rng, len(dct.PAIRS), forms)
+    weights = floats(rng, len(dct.PAIRS), forms + -forms % 64)
     arguments = floats(rng, count, 64), dct.PAIRS, dct.PAIR_BOUNDS, weights, floats(rng, forms)
     np.testing.assert_allclose(
         tree_kernels.flipped_quadratics(*arguments),
@@ -93,24 +94,33 @@ def test_covariances_are_inverted_as_the_twin_does(seed, size, noise):
     np.testing.assert_allclose(ours[1], theirs[1], atol=1e-5)
 
 
-@few
-@given(seeds, st.integers(1, 3), st.integers(32, 90), st.integers(32, 90), st.integers(3, 8))
-def test_matching_finds_the_nearest_patches(seed, channels, height, width, side):
+@given(
+    seeds,
+    st.integers(1, 3),
+    st.integers(1, 4),
+    st.sampled_from([4, 8]),
+    st.sampled_from([(4, 3, 3), (4, 7, 7), (2, 9, 21), (1, 25, 25), (1, 56, 64)]),
+    st.sampled_from([0, 1, 3]),
+)
+def test_matching_finds_the_nearest_patches(seed, channels, depth, side, search, contrast):
     rng = np.random.default_rng(seed)
-    # Small whole numbers make the distances exact, and ties common.
-    guide = rng.integers(-3, 4, (channels, height, width)).astype(np.float32)
-    energies = sliding_window_view((guide**2).sum(axis=0), (side, side)).sum(axis=(2, 3))
-    references = np.vstack(
-        [rng.integers(energies.shape, size=(3, 2)), np.array(energies.shape) - 1]
-    )
-    arguments = np.pad(guide, [(0, 0), (0, 0), (0, 64)]), energies, references, side
+    extent = search + rng.integers([3, 9, 9])
+    # Small whole numbers make the distances exact, and ties common. With no contrast, all tie.
+    shape = channels, *np.add(extent, [depth, side, side]) - 1
+    guide = rng.integers(-contrast, contrast + 1, shape)
+    guide = np.pad(guide, [(0, 0), (0, 0), *((0, n) for n in matching.SPARE)]).astype(np.float32)
+    patches = sliding_window_view((guide**2).sum(axis=0), (depth, side, side))
+    origins = rng.integers(extent - search + 1, size=(3, search[0], 3))
+    origins[..., 0] = origins[:, :1, 0] + np.arange(search[0])
+    references = origins[:, -1] + rng.integers([1, *search[1:]], size=(3, 3))
+    arguments = guide, patches.sum(axis=(3, 4, 5)) / -2, references, origins, *search[1:]
     np.testing.assert_array_equal(
-        group_kernels.match_patches(*arguments), reference.match_patches(*arguments)
+        matching.match_patches(*arguments), reference.match_patches(*arguments)
     )
 
 
 @few
-@given(seeds, st.integers(3, 8), st.booleans())
+@given(seeds, st.sampled_from([4, 8]), st.booleans())
 def test_groups_get_the_wiener_filter_of_their_own_gaussian(seed, side, white):
     rng = np.random.default_rng(seed)
     pilot = 2 * floats(rng, 24, 30)
@@ -118,7 +128,7 @@ def test_groups_get_the_wiener_filter_of_their_own_gaussian(seed, side, white):
     arguments = (
         pilot + floats(rng, *pilot.shape),
         pilot,
-        rng.integers((13, 23), size=(3, 32, 2)),
+        rng.integers((13, 23), size=(3, 32, 2)) @ [30, 1],
         np.sort(rng.permutation(12)[:side]),
         rng.random((side, side), np.float32),
         precision[:0] if white else precision,

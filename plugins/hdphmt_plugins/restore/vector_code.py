@@ -35,11 +35,19 @@ def _emit_transpose(code: Code, out: Any, out_at: Any, source: Any, source_at: A
         code.store(code.at(out, out_at, row * LANES), values)
 
 
-def _comparison(sign: str) -> Callable[..., Any]:
-    def emit(code: Code, values: Any, at: Any, limit: Any) -> Any:
-        return code.bits(code.load(code.at(values, at), LANES), sign, limit)
+def _emit_bits(code: Code, values: Any, at: Any, limit: Any) -> Any:
+    return code.bits(code.load(code.at(values, at), LANES), ">", limit)
 
-    return instruction(emit, int)
+
+def _emit_count(code: Code, out: Any, out_at: Any, values: Any, size: Any) -> None:
+    own, counts, builder = code.load(values, LANES), code.variable(code.zeros(LANES)), code.builder
+    with cgutils.for_range(builder, size) as loop:
+        is_above = builder.fcmp_ordered(
+            ">", code.broadcast(code.at(values, loop.index), LANES), own
+        )
+        before = builder.load(counts)
+        builder.store(builder.select(is_above, builder.fadd(before, own.type(1.0)), before), counts)
+    code.store(code.at(out, out_at), builder.load(counts))
 
 
 # f(out, out_at, source, source_at) copies or adds 8 or 4 values,
@@ -47,8 +55,9 @@ copy_8, copy_4, add_8, add_4 = (_move(width, adds) for adds in (False, True) for
 # or transposes a square of `TILE` between arrays whose rows are 64 long.
 transpose = instruction(_emit_transpose)
 # f(values, at, limit) compares 64 values with a limit, and gives one bit for each.
-bits_above, bits_at_most = _comparison(">"), _comparison("<=")
-count_bits: Callable[[int], int] = instruction(lambda code, bits: code.builder.ctpop(bits), int)
+bits_above = instruction(_emit_bits, int)
+# f(out, at, values, size) counts, for each of 64 values, those of the first `size` that exceed it.
+count_above = instruction(_emit_count)
 
 
 @jit
@@ -93,22 +102,20 @@ def _single(n_lanes: int) -> Callable[..., None]:
 
 def _correlation(side: int) -> Callable[..., None]:
     def emit(code: Code, *arguments: Any) -> None:
-        out, out_at, weights, weights_at, plane, plane_at, plane_step = arguments
-        width = code.sum_lanes // CORRELATED_ROWS
-        with code.loop(LANES // width) as part:
-            targets = [
-                code.at(out, out_at, row * LANES, (part.index, width))
-                for row in range(CORRELATED_ROWS)
-            ]
+        out, out_at, out_step, plane, patch_at, plane_at, step = arguments
+        width = min(TILE, code.sum_lanes // CORRELATED_ROWS)
+        with code.loop(TILE // width) as part:
+            rows = range(CORRELATED_ROWS)
+            targets = [code.at(out, out_at, (row, out_step), (part.index, width)) for row in rows]
             sums = [code.variable(code.load(at, width)) for at in targets]
             with code.loop(side) as column:
                 taps = [
-                    code.broadcast(code.at(weights, weights_at, line * side, column.index), width)
+                    code.broadcast(code.at(plane, patch_at, (line, step), column.index), width)
                     for line in range(side)
                 ]
                 # Each row of the plane is read once, for all the sums that it is part of.
                 for row in range(CORRELATED_ROWS + side - 1):
-                    place = (row, plane_step), (part.index, width), column.index
+                    place = (row, step), (part.index, width), column.index
                     values = code.load(code.at(plane, plane_at, *place), width)
                     for line in range(max(0, row - CORRELATED_ROWS + 1), min(side, row + 1)):
                         code.multiply_add(sums[row - line], taps[line], values)
@@ -116,6 +123,22 @@ def _correlation(side: int) -> Callable[..., None]:
                 code.store(at, code.builder.load(total))
 
     return instruction(emit)
+
+
+def _lanewise(operation: str, width: int) -> Callable[..., None]:
+    def emit(code: Code, out: Any, out_at: Any, *terms: Any) -> None:
+        both = (code.load(code.at(*pair), width) for pair in (terms[:2], terms[2:]))
+        code.store(code.at(out, out_at), getattr(code.builder, operation)(*both))
+
+    return instruction(emit)
+
+
+def _emit_maxima(code: Code, out: Any, values: Any, step: Any, count: Any) -> None:
+    most = code.variable(code.load(values, LANES))
+    with cgutils.for_range(code.builder, count) as loop:
+        pair = code.load(code.at(values, (loop.index, step)), LANES), code.builder.load(most)
+        code.builder.store(code.builder.select(code.builder.fcmp_ordered(">", *pair), *pair), most)
+    code.store(out, code.builder.load(most))
 
 
 def _emit_dot(code: Code, taps: Any, taps_at: Any, plane: Any, plane_at: Any, step: Any) -> Any:
@@ -140,7 +163,11 @@ add_rows, add_rows_half = _single(LANES), _single(LANES // 2)
 # starts from zero.
 multiply, add_product = _block(LANES, adds=False), _block(LANES, adds=True)
 add_product_half = _block(LANES // 2, adds=True)
-# Add to `out` (8, 64) the correlation of a plane with square `weights` of side 8 or 4.
+# Add to 8 rows of 16 in `out` the correlation of a plane with its own patch of side 8 or 4.
 correlate_8, correlate_4 = _correlation(8), _correlation(4)
+# f(out, at, first, at, second, at) sets a run to the sums, or the products, of two others.
+sum_16, multiply_64 = _lanewise("fadd", TILE), _lanewise("fmul", LANES)
+# f(out, values, step, count) gives the maxima of `count` runs of 64 that start `step` apart.
+maxima = instruction(_emit_maxima)
 # The sum of 100 taps times 5 rows of 20 values of a plane, whose rows are `step` apart.
 dot_5_by_20 = instruction(_emit_dot, float)

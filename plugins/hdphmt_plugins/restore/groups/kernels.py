@@ -1,12 +1,10 @@
-"""The compiled loops that find groups of similar patches and filter them. Values are float32."""
+"""The compiled loops that filter groups of similar patches, and pixels. Values are float32."""
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from hdphmt_core import Array, compiled, jit
 from hdphmt_plugins.restore.vector_code import (
     BLOCK_ROWS,
-    CORRELATED_ROWS,
     LANES,
     TILE,
     add_4,
@@ -16,12 +14,8 @@ from hdphmt_plugins.restore.vector_code import (
     add_rows,
     add_rows_half,
     aligned_zeros,
-    bits_at_most,
     copy_4,
     copy_8,
-    correlate_4,
-    correlate_8,
-    count_bits,
     dot_5_by_20,
     multiply,
     transpose,
@@ -29,46 +23,6 @@ from hdphmt_plugins.restore.vector_code import (
 
 # A group's scatter and its right-hand sides then fill one row of lanes together.
 GROUP = LANES // 2
-_BISECTIONS = 16
-
-
-@jit
-def smallest(distances: Array, low: float) -> Array:
-    """Positions of the 32 least `distances`, most of which are over `low`, the least first."""
-    whole = len(distances) // LANES * LANES
-    # The minima of 32 disjoint sets bound the answer, and bisection then needs only to count.
-    minima = np.full(GROUP, np.inf, np.float32)
-    sets = distances.reshape(-1, GROUP)
-    for row in range(len(sets)):
-        for column in range(sets.shape[1]):
-            value = sets[row, column]
-            minima[column] = value if value < minima[column] else minima[column]
-    high, found = minima[0], len(distances)
-    for least in minima:
-        high = least if least > high else high
-    for _ in range(_BISECTIONS):
-        middle, count = np.float32(0.3 * low + 0.7 * high), 0
-        for start in range(0, whole, LANES):
-            count += count_bits(bits_at_most(distances, start, middle))
-        if count < GROUP:
-            low = float(middle)
-        else:
-            high, found = middle, count
-        if found < GROUP + 8:
-            break
-    # An insertion sort of the few that are left, in which the last slot is scratch.
-    positions, values = np.zeros(GROUP + 1, np.int64), np.full(GROUP + 1, np.inf, np.float32)
-    size = 0
-    for start in range(0, len(distances), LANES):
-        bits = bits_at_most(distances, start, high) if start < whole else (1 << GROUP) - 1
-        while bits:
-            position, bits = start + trailing_zeros(bits), bits & (bits - 1)
-            value, slot, size = distances[position], size, min(size + 1, GROUP)
-            while slot > 0 and values[slot - 1] > value:
-                positions[slot], values[slot] = positions[slot - 1], values[slot - 1]
-                slot -= 1
-            positions[slot], values[slot] = position, value
-    return positions[:GROUP]
 
 
 @compiled
@@ -85,25 +39,24 @@ def filter_groups(
 ) -> Array:
     """Wiener-filter each group of `noisy` (H, W) with a Gaussian fitted to it in `pilot`.
 
-    The mean moves from the pilot's towards the noisy one by `mean_gains` (G,). The covariance is
-    the scatter of the pilot plus `leak` of the residual, over `ridge`. The noise has unit variance
-    and `precision` (64, 64), which is empty if it is white. Returns the weighted sums of the
-    estimates and the sums of the weights, (2, H, W). A patch takes the `rows` (R,) below its
-    corner, which lie in several planes if those are set one above the other, and `window` (R, side)
-    weights its pixels.
+    `members` (G, 32) are the groups' flat corners. The mean moves from the pilot's towards the
+    noisy one by `mean_gains` (G,). The covariance is the scatter of the pilot plus `leak` of the
+    residual, over `ridge`. The noise has unit variance and `precision` (64, 64), which is empty if
+    it is white. Returns the weighted sums of the estimates and the sums of the weights, (2, H, W).
+    A patch takes the `rows` (R,) below its corner, which lie in several planes if those are set one
+    above the other. `window` (R, 4 or 8) weights its pixels.
     """
     side, area, width = window.shape[1], window.size, noisy.shape[1]
     sums = np.zeros((2, noisy.shape[0], width), np.float32)
     basis, patches, system = aligned_zeros(GROUP), aligned_zeros(GROUP), aligned_zeros(GROUP)
     solved, columns, means = aligned_zeros(GROUP), aligned_zeros(LANES), aligned_zeros(3)
     whitened = aligned_zeros(GROUP) if len(precision) else basis
-    starts, lines = np.empty(GROUP, np.int64), rows * width
+    lines = rows * width
     taper, weights = window.ravel(), np.zeros(LANES, np.float32)
     flat_pilot, flat_noisy, flat_sums = pilot.ravel(), noisy.ravel(), sums.reshape(2, -1)
     totals, total_weights, flat_patches = flat_sums[0], flat_sums[1], patches.reshape(patches.size)
     for group in range(len(members)):
-        for member in range(GROUP):
-            starts[member] = members[group, member, 0] * width + members[group, member, 1]
+        starts = members[group]
         _gather(flat_pilot, starts, lines, side, basis)
         _gather(flat_noisy, starts, lines, side, patches)
         _centre(basis, patches, means, mean_gains[group], leak)
@@ -138,11 +91,8 @@ def _gather(flat: Array, starts: Array, lines: Array, side: int, patches: Array)
             target, source = member * LANES + row * side, starts[member] + line
             if side == 8:
                 copy_8(patches, target, flat, source)
-            elif side == 4:
-                copy_4(patches, target, flat, source)
             else:
-                for column in range(side):
-                    patches[member, row * side + column] = flat[source + column]
+                copy_4(patches, target, flat, source)
 
 
 @jit
@@ -156,11 +106,8 @@ def _scatter(
             target, source = start + lines[row], member * step + row * side
             if side == 8:
                 add_8(flat, target, patches, source)
-            elif side == 4:
-                add_4(flat, target, patches, source)
             else:
-                for column in range(side):
-                    flat[target + column] += patches[source + column]
+                add_4(flat, target, patches, source)
 
 
 @jit
@@ -211,61 +158,8 @@ def _solve(system: Array, solved: Array, ridge: float) -> float:
     return freedom
 
 
-# Patches are sought in a window of this many rows and `LANES` columns.
-SEARCH_ROWS = 56
 # A class's filter reads 5 x 5 pixels of four planes, and 3 x 3 of two more, this far apart.
 NEAR_REACH, NEAR_TAPS, FAR_STEP = 2, 100, 4
-
-
-@compiled
-def match_patches(guide: Array, energies: Array, references: Array, side: int) -> Array:
-    """For each of `references` (G, 2), the corners of the 32 nearest patches, (G, 32, 2).
-
-    `energies` (h, w) are the sums of squares of all patches, and `guide` (C, H, W + 64) has spare
-    columns to read past its end. The reference itself is always among the results.
-    """
-    channels, height, stride = guide.shape
-    n_rows, n_columns = min(SEARCH_ROWS, energies.shape[0]), min(LANES, energies.shape[1])
-    members = np.empty((len(references), GROUP, 2), np.int64)
-    # Squared distances less the reference's energy, which is the same for all candidates.
-    table = aligned_zeros(n_rows)
-    distances = table.reshape(table.size)
-    blocked = n_rows // CORRELATED_ROWS * CORRELATED_ROWS if side in (4, 8) else 0
-    weights = np.empty((channels, side, side), np.float32)
-    for group in range(len(references)):
-        y, x = references[group, 0], references[group, 1]
-        top = min(max(y - n_rows // 2, 0), energies.shape[0] - n_rows)
-        left = min(max(x - n_columns // 2, 0), energies.shape[1] - n_columns)
-        for channel, row, column in np.ndindex(channels, side, side):
-            weights[channel, row, column] = -2 * guide[channel, y + row, x + column]
-        for row in range(n_rows):
-            for column in range(n_columns):
-                table[row, column] = energies[np.uint64(top + row), np.uint64(left + column)]
-            for column in range(n_columns, LANES):
-                table[row, column] = np.inf
-        for channel in range(channels):
-            at, start = channel * side * side, (channel * height + top) * stride + left
-            for row in range(0, blocked, CORRELATED_ROWS):
-                if side == 8:
-                    correlate_8(
-                        table, row * LANES, weights, at, guide, start + row * stride, stride
-                    )
-                else:
-                    correlate_4(
-                        table, row * LANES, weights, at, guide, start + row * stride, stride
-                    )
-            for row in range(blocked, n_rows):
-                for line in range(side):
-                    source = start + (row + line) * stride
-                    add_rows(
-                        table, row * LANES, weights, at + line * side, 1, guide, source, 1, side
-                    )
-        distances[(y - top) * LANES + x - left] = -np.inf
-        nearest = smallest(distances, -energies[y, x])
-        for member in range(GROUP):
-            members[group, member, 0] = top + nearest[member] // LANES
-            members[group, member, 1] = left + nearest[member] % LANES
-    return members
 
 
 @compiled
@@ -293,68 +187,3 @@ def filter_by_class(near: Array, far: Array, classes: Array, filters: Array) -> 
                     total += filters[number, NEAR_TAPS + 6 * row + lane] * sparse[place]
             found[y, x] = total - offsets[number] * near[y + NEAR_REACH, x + NEAR_REACH, 0]
     return found
-
-
-@compiled
-def match_across_planes(
-    guide: Array, energies: Array, references: Array, origins: Array, n_rows: int, n_columns: int
-) -> Array:
-    """For each of `references` (G, 3), the corners of the 32 nearest patches, (G, 32, 3).
-
-    They are sought in windows of `n_rows` by `n_columns` corners at `origins` (G, P, 3), one of
-    which holds the reference. `energies` are the sums of squares of all patches of `guide`
-    (C, Z, H, W), so the two shapes give the patch's.
-    """
-    channels = len(guide)
-    depth, side = guide.shape[1] - energies.shape[0] + 1, guide.shape[2] - energies.shape[1] + 1
-    # A window is copied out with short rows, so that one row of lanes covers several of them.
-    stride, height = n_columns + side - 1, n_rows + side - 1
-    length = ((n_rows - 1) * stride + n_columns + LANES - 1) // LANES * LANES
-    region = np.zeros(length + side * stride + LANES, np.float32)
-    products = np.empty(length, np.float32)
-    weights = np.empty((channels, depth, side, side), np.float32)
-    area = n_rows * n_columns
-    # Squared distances less the reference's energy, which is the same for all candidates.
-    distances = np.full((origins.shape[1] * area + GROUP - 1) // GROUP * GROUP, np.inf, np.float32)
-    members = np.empty((len(references), GROUP, 3), np.int64)
-    for group in range(len(references)):
-        z, y, x = references[group, 0], references[group, 1], references[group, 2]
-        for channel, plane, row, column in np.ndindex(channels, depth, side, side):
-            weights[channel, plane, row, column] = (
-                -2 * guide[channel, z + plane, y + row, x + column]
-            )
-        for window in range(origins.shape[1]):
-            first, top, left = (
-                origins[group, window, 0],
-                origins[group, window, 1],
-                origins[group, window, 2],
-            )
-            products[:] = 0
-            for channel, plane in np.ndindex(channels, depth):
-                source = guide[channel, first + plane]
-                for row in range(height):
-                    for column in range(stride):
-                        value = source[np.uint64(top + row), np.uint64(left + column)]
-                        region[np.uint64(row * stride + column)] = value
-                for start in range(0, length, LANES):
-                    for line in range(side):
-                        at = ((channel * depth + plane) * side + line) * side
-                        add_rows(
-                            products, start, weights, at, 1, region, start + line * stride, 1, side
-                        )
-            source = energies[first]
-            for row in range(n_rows):
-                for column in range(n_columns):
-                    energy = source[np.uint64(top + row), np.uint64(left + column)]
-                    distances[np.uint64(window * area + row * n_columns + column)] = (
-                        energy + products[np.uint64(row * stride + column)]
-                    )
-            if first == z:
-                distances[window * area + (y - top) * n_columns + x - left] = -np.inf
-        nearest = smallest(distances, -energies[z, y, x])
-        for member in range(GROUP):
-            window, place = divmod(nearest[member], area)
-            members[group, member, 0] = origins[group, window, 0]
-            members[group, member, 1] = origins[group, window, 1] + place // n_columns
-            members[group, member, 2] = origins[group, window, 2] + place % n_columns
-    return members

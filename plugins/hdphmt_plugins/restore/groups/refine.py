@@ -4,33 +4,24 @@ Each group of similar patches shares a Gaussian of its own. A picture is a stack
 """
 
 import math
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Iterator
 
 import attrs
 import numpy as np
 
 from hdphmt_core import Array, parallel_map
 from hdphmt_plugins.features.dct import pixel_covariance
-from hdphmt_plugins.restore.groups.kernels import (
-    GROUP,
-    SEARCH_ROWS,
-    filter_groups,
-    match_across_planes,
-    match_patches,
-)
+from hdphmt_plugins.restore.groups.kernels import GROUP, filter_groups
+from hdphmt_plugins.restore.groups.matching import SPARE, match_patches
 from hdphmt_plugins.restore.vector_code import LANES
 
 _BAND_ROWS = 48  # of a picture, in one piece of work
+_PICTURE_WINDOW = 56, 64  # the rows and columns of corners in which a picture is searched
 _MATCHED_COMPONENTS = 4  # the strongest ones
 # Noise is taken to have at least this share of its variance in every direction of a patch.
 _MIN_NOISE_SHARE = 0.02
 # At this pilot variance a group's mean is halfway between its pilot's and its noisy patches'.
 _HALF_GAIN_VARIANCE = 0.15
-
-# From references (G, 3) to a range of rows, and the corners (G, 32, 2) of their groups in it. The
-# planes count as one picture, one above the other.
-Search = Callable[[Array], tuple[slice, Array]]
 
 
 @attrs.frozen(kw_only=True)
@@ -71,14 +62,10 @@ def refine(
     sides = min(plan.depth, count), plan.side, plan.side
     matched = slice(_MATCHED_COMPONENTS)
     guide = pilot[matched] + np.float32(plan.match_leak) * (noisy[matched] - pilot[matched])
-    energies = _box_sums(np.einsum("czyx,czyx->zyx", guide, guide), sides)
-    if shifts is None:
-        guide = np.pad(guide[:, 0], [(0, 0), (0, 0), (0, LANES)])
-        search: Search = partial(_search_plane, guide, energies[0], plan.side)
-        pieces = _bands(energies.shape, plan.stride, phase)
-    else:
-        search = partial(_search_stack, guide, energies, plan, shifts)
-        pieces = _slabs(energies.shape, sides, phase)
+    guide = np.pad(guide, [(0, 0), (0, 0), *((0, spare) for spare in SPARE)])
+    biases = _box_sums(np.einsum("czyx,czyx->zyx", guide, guide) * -0.5, sides)
+    extent = np.subtract((count, height, width), sides) + 1
+    pieces = _bands(extent, plan.stride, phase) if shifts is None else _slabs(extent, sides, phase)
     precisions = [_precision(one, sides) for one in lags]
     # Correlated noise survives better in a group's mean, since its blotches look alike.
     half_gains = [_HALF_GAIN_VARIANCE * float(max(1, c.sum(), (c**2).sum() ** 2)) for c in lags]
@@ -94,7 +81,12 @@ def refine(
         wanted = variances.max(axis=0) >= plan.min_variance
         if not wanted.any():
             return slice(0), []
-        (band, members), found = search(references[wanted]), []
+        origins, sizes = _windows(references[wanted], extent, plan, shifts)
+        members, found = match_patches(guide, biases, references[wanted], origins, *sizes), []
+        # The planes now count as one picture, one above the other.
+        tops = origins[..., 0] * height + origins[..., 1]
+        band = slice(tops.min(), tops.max() + sizes[0] + rows[-1])
+        members -= band.start * width
         for channel, own in enumerate(variances[:, wanted]):
             kept = own >= plan.min_variance
             gains = (own[kept] ** 2 / (own[kept] ** 2 + half_gains[channel] ** 2)).astype("f4")
@@ -112,14 +104,14 @@ def refine(
     return np.asarray(sums[:, 0] / sums[:, 1]).reshape(channels, count, height, width)
 
 
-def _bands(extent: tuple[int, ...], stride: int, phase: int) -> Iterator[Array]:
+def _bands(extent: Array, stride: int, phase: int) -> Iterator[Array]:
     """A picture's references, in an even number of bands so that two cores end together."""
     tops, lefts = (_grid(length, stride, phase) for length in extent[1:])
     for rows in np.array_split(tops, min(2 * -(-extent[1] // (2 * _BAND_ROWS)), len(tops))):
         yield _references(0, rows, lefts)
 
 
-def _slabs(extent: tuple[int, ...], sides: tuple[int, ...], phase: int) -> Iterator[Array]:
+def _slabs(extent: Array, sides: tuple[int, ...], phase: int) -> Iterator[Array]:
     """A stack's. Each plane has its own grid, so that no pixel is at a patch's edge in all."""
     depth, side, _ = sides
     for z in _grid(extent[0], depth, 2 * phase + phase // 2).tolist():
@@ -129,31 +121,17 @@ def _slabs(extent: tuple[int, ...], sides: tuple[int, ...], phase: int) -> Itera
         )
 
 
-def _search_plane(
-    guide: Array, energies: Array, side: int, references: Array
-) -> tuple[slice, Array]:
-    members = match_patches(guide, energies, np.ascontiguousarray(references[:, 1:]), side)
-    first, last = references[[0, -1], 1].tolist()
-    top = max(0, min(first - SEARCH_ROWS // 2, len(energies) - SEARCH_ROWS))
-    members[..., 0] -= top
-    return slice(top, max(last + SEARCH_ROWS // 2, SEARCH_ROWS) + side), members
-
-
-def _search_stack(
-    guide: Array, energies: Array, plan: Round, shifts: Array, references: Array
-) -> tuple[slice, Array]:
-    z, height, extent = references[0, 0], guide.shape[2], np.array(energies.shape)
-    n_planes = min(2 * plan.reach + 1, len(energies))
-    sides = np.minimum(2 * int(math.sqrt(plan.candidates / n_planes) / 2) + 1, extent[1:])
-    first = int(np.clip(z - n_planes // 2, 0, extent[0] - n_planes))
-    planes = np.arange(first, first + n_planes)
-    offsets = np.c_[planes - z, np.rint(shifts[planes] - shifts[z]) - sides // 2]
-    origins = references[:, None] + offsets.astype(np.int64)
-    origins[..., 1:] = np.clip(origins[..., 1:], 0, extent[1:] - sides)
-    members = match_across_planes(guide, energies, references, origins, *sides.tolist())
-    members[..., 1] += (members[..., 0] - first) * height
-    stop = first + n_planes + guide.shape[1] - len(energies)
-    return slice(first * height, stop * height), np.ascontiguousarray(members[..., 1:])
+def _windows(
+    references: Array, extent: Array, plan: Round, shifts: Array | None
+) -> tuple[Array, list[int]]:
+    """Where each is sought: its windows' first corners (G, P, 3), and their rows and columns."""
+    z, n_planes = references[0, 0], min(2 * plan.reach + 1, extent[0])
+    side = 2 * int(math.sqrt(plan.candidates / n_planes) / 2) + 1
+    sizes = np.minimum(_PICTURE_WINDOW if shifts is None else side, extent[1:])
+    planes = np.clip(z - n_planes // 2, 0, extent[0] - n_planes) + np.arange(n_planes)
+    moves = np.zeros((1, 2)) if shifts is None else np.rint(shifts[planes] - shifts[z])
+    origins = references[:, None] + np.c_[planes - z, moves - sizes // 2].astype(np.int64)
+    return origins.clip(0, extent - (1, *sizes)), sizes.tolist()
 
 
 def _grid(length: int, stride: int, phase: int) -> Array:

@@ -28,6 +28,7 @@ from hdphmt_plugins.restore.patch_tree.kernels import (
     mix_tables,
 )
 from hdphmt_plugins.restore.patch_tree.prior import PatchPrior
+from hdphmt_plugins.restore.vector_code import LANES
 
 # A state less probable than this filters each coefficient on its own, which is nearly free.
 FULL_FILTER_PROBABILITY = 0.02
@@ -122,7 +123,8 @@ class LevelFilters:
         repeats = np.where(PAIRS[:, 0] == PAIRS[:, 1], 1, 2)
         offsets = np.concatenate(log_determinants)
         scale = -states.temperature / 2
-        self._weights = aligned_copy((scale * repeats * np.concatenate(weights)).T)
+        forms = scale * repeats * np.concatenate(weights)
+        self._weights = aligned_copy(np.pad(forms, [(0, -len(forms) % LANES), (0, 0)]).T)
         self._offsets = (scale * (offsets - offsets.min())).astype(np.float32)
 
     def _prepare_filters(self, states: LevelStates, noise: Array) -> None:

@@ -8,14 +8,16 @@ from hdphmt_plugins.features.dct import AREA, N_FLIPS, SIDE
 from hdphmt_plugins.restore.vector_code import (
     BLOCK_ROWS,
     LANES,
+    add_product,
     add_rows,
     aligned_zeros,
     bits_above,
     multiply,
+    multiply_64,
 )
 
-# Patches whose products of coefficients are formed at once, so that these stay in L2.
-_CHUNK = 96
+# So that their products, and their weights, stay in L1 for all of 64 patches.
+_PAIRS_AT_ONCE = 48
 
 
 @compiled
@@ -26,29 +28,41 @@ def flipped_quadratics(
 
     Form s is `offsets[s]` plus the products of the `pairs` (F, 2) times `weights[:, s]`. A flip
     only changes the signs of the four runs of pairs in `bounds`, so one product serves all flips.
+    The `weights` are padded to a multiple of 64 columns.
     """
-    n_forms = len(offsets)
+    n_forms, width = len(offsets), weights.shape[1]
     result = np.empty((len(values), N_FLIPS * n_forms), np.float32)
-    for start in range(0, len(values), _CHUNK):
-        columns = np.ascontiguousarray(values[start : start + _CHUNK].T)
-        size = columns.shape[1]
-        products = np.empty((len(pairs), size), np.float32)
-        for pair in range(len(pairs)):
-            first, second = pairs[pair, 0], pairs[pair, 1]
+    columns, products = aligned_zeros(AREA), aligned_zeros(_PAIRS_AT_ONCE)
+    sums = aligned_zeros(width * N_FLIPS).reshape(N_FLIPS, width // LANES, LANES, LANES)
+    for start in range(0, len(values), LANES):
+        size = min(LANES, len(values) - start)
+        for entry in range(AREA):
             for node in range(size):
-                products[pair, node] = columns[first, node] * columns[second, node]
-        sums = np.empty((N_FLIPS, size, n_forms), np.float32)
+                columns[entry, node] = values[np.uint64(start + node), entry]
+        sums[:] = 0
         for parity in range(N_FLIPS):
-            run = slice(bounds[parity], bounds[parity + 1])
-            np.dot(products[run].T, weights[run], sums[parity])
+            for pair in range(bounds[parity], bounds[parity + 1], _PAIRS_AT_ONCE):
+                count = min(_PAIRS_AT_ONCE, bounds[parity + 1] - pair)
+                for row in range(count):
+                    one, other = pairs[pair + row, 0] * LANES, pairs[pair + row, 1] * LANES
+                    multiply_64(products, row * LANES, columns, one, columns, other)
+                for form in range(0, width, LANES):
+                    rows = pair * width + form
+                    for node in range(0, size, BLOCK_ROWS):
+                        at = (parity * width + form + node) * LANES
+                        add_product(sums, at, products, node, 1, LANES, weights, rows, width, count)
         by_flip = result[start : start + size].reshape(size, N_FLIPS, n_forms)
         for node in range(size):
-            for flip in range(N_FLIPS):
-                across, down = np.float32(1 - 2 * (flip & 1)), np.float32(1 - (flip & 2))
-                for form in range(n_forms):
-                    even = offsets[form] + sums[0, node, form] + across * sums[1, node, form]
-                    odd = sums[2, node, form] + across * sums[3, node, form]
-                    by_flip[node, flip, form] = even + down * odd
+            for strip in range(sums.shape[1]):
+                first = np.uint64(strip * LANES)
+                for flip in range(N_FLIPS):
+                    across, down = np.float32(1 - 2 * (flip & 1)), np.float32(1 - (flip & 2))
+                    for lane in range(np.uint64(min(LANES, n_forms - strip * LANES))):
+                        even = sums[0, strip, node, lane] + across * sums[1, strip, node, lane]
+                        odd = sums[2, strip, node, lane] + across * sums[3, strip, node, lane]
+                        by_flip[node, flip, first + lane] = (
+                            offsets[first + lane] + even + down * odd
+                        )
     return result
 
 
