@@ -55,6 +55,7 @@ from hdphmt_core.model.hdp import (
     sample_tables,
 )
 from hdphmt_core.model.inference import Inference, Tally, simulate_states, simulate_values
+from hdphmt_core.model.products import multiply, product
 from hdphmt_core.model.propagation import CompiledPropagator
 from hdphmt_core.model.pyramids import sample_trees, word_start
 from hdphmt_core.model.records import PROBABILITY_FLOOR, Counts, Draw, Fit, Transitions, storable
@@ -148,8 +149,10 @@ __all__ = [
     "instruction",
     "jit",
     "load_model",
+    "multiply",
     "parallel_map",
     "positive",
+    "product",
     "progress",
     "propagator",
     "read_arrays",

@@ -1,7 +1,7 @@
 """Observations on forests, served in batches of whole trees."""
 
 import operator
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from functools import cached_property, reduce
 from itertools import islice
 from typing import Any, TypeVar
@@ -216,16 +216,21 @@ class Batch:
         """Those of the `rows` (n, ...) whose nodes have an observation."""
         return _without(rows, self.hidden)
 
-    def groups(self) -> Iterator[tuple[int, Array | slice]]:
+    def groups(self) -> Sequence[tuple[int, Array | slice]]:
         """Each group present, with the positions of its nodes that have an observation.
 
         They are a slice if they follow each other, as a quadtree's levels do, which spares copies.
         """
-        group, nodes = self.present(self.group), self.present(np.arange(len(self.schedule.nodes)))
-        for number in np.flatnonzero(np.bincount(group)):
-            rows = nodes[group == number]
-            is_run = rows[-1] - rows[0] < len(rows)
-            yield int(number), slice(rows[0], rows[-1] + 1) if is_run else rows
+        group = self.group
+        starts = np.flatnonzero(group[1:] != group[:-1]) + 1
+        numbers, bounds = (
+            [int(group[0]), *group[starts].tolist()],
+            [0, *starts.tolist(), len(group)],
+        )
+        if self.observed.hidden is None and len(set(numbers)) == len(numbers):
+            return list(zip(numbers, map(slice, bounds, bounds[1:]), strict=True))
+        group, nodes = self.present(group), self.present(np.arange(len(group)))
+        return [(number, nodes[group == number]) for number in np.unique(group).tolist()]
 
     def _own(self, mask: Array | None) -> Array | None:
         return None if mask is None else mask[self.schedule.nodes]

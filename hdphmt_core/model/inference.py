@@ -88,11 +88,13 @@ class Inference:
         values, hidden, known = batch.seen_by(self._emission), batch.hidden, batch.known
         censored, weight = batch.censored, batch.observed.weight
         is_bare = hidden is None and censored is None and known is None and weight == 1
-        if is_bare and self._noise is None:
+        if is_bare and len(self._by_group) == 1:
             return self._by_group[0](values)
         rows = batch.present(np.arange(len(values)))
         groups = batch.groups() if self._noise is not None else [(0, rows)] if len(rows) else []
         pieces = [(own, np.asarray(self._by_group[group](values[own]))) for group, own in groups]
+        if is_bare and isinstance(pieces[0][0], slice):
+            return np.concatenate([piece for _, piece in pieces])
         table = np.zeros((len(values), len(self.states)), pieces[0][1].dtype if pieces else float)
         for own, piece in pieces:
             table[own] = piece

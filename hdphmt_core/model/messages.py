@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from hdphmt_core.arrays import Array
+from hdphmt_core.model.products import multiply
 from hdphmt_core.model.vector_math import (
     MIDDLE_STRIP,
     NARROW_STRIP,
@@ -26,8 +27,8 @@ from hdphmt_core.model.vector_math import (
 )
 from hdphmt_core.runtime.compiler import jit
 
-# Rows per matrix product: enough to repay packing the matrix, few enough to stay in L2.
-CHUNK = 256
+# Rows that go through each step together: few enough to stay in cache.
+CHUNK = 96
 # Marginals below this are flushed to zero, to keep denormals out of the next product.
 NEGLIGIBLE = 1e-20
 # A message under this, in float32 and in float64, may have lost its largest terms to underflow.
@@ -44,19 +45,11 @@ def _peak(rows: Array, row: int) -> Any:
 
 
 @jit
-def _multiply(rows: Array, matrix: Array, product: Array) -> None:
-    if len(rows) == 1:  # a matrix-vector product skips the packing
-        np.dot(rows[0], matrix, product[0])
-    else:
-        np.dot(rows, matrix, product)
-
-
-@jit
 def load_evidence(table: Array, index: Array, coefficients: Array, start: int, rows: Array) -> None:
     """Fill `rows` with the log evidence of the nodes from `start` on."""
     use_widest_vectors()
     if coefficients.size:
-        _multiply(table[start : start + len(rows)], coefficients, rows)
+        multiply(table[start : start + len(rows)], coefficients, rows, False)
     else:
         for row in range(len(rows)):
             source = index[start + row]
@@ -77,23 +70,22 @@ def pass_upward(
     child_to_parent: Array,
     leaf_log_messages: Array,
     keep_leaves: bool,
-    chunk: int,
     beliefs: Array,
     messages: Array,
 ) -> float:
     """Fill `beliefs` (n, K) with p(subtree | state), scaled; return the log-likelihood (eq. 37).
 
-    `messages` are kept if it has n rows, else it is scratch of `chunk` rows. `leaf_log_messages`
+    `messages` are kept if it has n rows, else it is scratch of `CHUNK` rows. `leaf_log_messages`
     (labels, V, K), unless empty, replaces the leaves' products by a look-up. The result is minus
     infinity if a message is too small to trust: `pass_upward_in_logs` is then needed.
     """
     use_widest_vectors()
     n_nodes, n_states = beliefs.shape
-    log_likelihood, start = 0.0, 0
+    log_likelihood, start, logs = 0.0, 0, np.empty((CHUNK, n_states), beliefs.dtype)
     least, trusted = beliefs.dtype.type(1), LEAST_MESSAGE[beliefs.itemsize // 8]
     while start < n_nodes:  # in runs that ignore the blocks, which in a chain are single nodes
         stop = start
-        while stop < min(start + chunk, n_nodes) and not is_leaf[stop]:
+        while stop < min(start + CHUNK, n_nodes) and not is_leaf[stop]:
             stop += 1
         if stop > start:
             load_evidence(table, index, coefficients, start, beliefs[start:stop])
@@ -108,16 +100,19 @@ def pass_upward(
         first, last = block_starts[block], block_starts[block + 1]
         direction, has_parent = label[first], parent[first] >= 0
         looked_up = has_parent and is_leaf[first] and leaf_log_messages.size > 0
-        for start in range(first, last, chunk):
-            stop = min(start + chunk, last)
+        for start in range(first, last, CHUNK):
+            stop = min(start + CHUNK, last)
             if keep_leaves or not looked_up:
                 if is_leaf[first]:
                     load_evidence(table, index, coefficients, start, beliefs[start:stop])
                 for node in range(start, stop):
                     peak = _peak(beliefs, node)
                     for state in range(n_states):
-                        beliefs[node, state] = fast_exp(beliefs[node, state] - peak)
+                        beliefs[node, state] -= peak
                     log_likelihood += 0.0 if looked_up else peak
+                flat = beliefs[start:stop].reshape(-1)  # short rows would leave lanes idle
+                for at in range(len(flat)):
+                    flat[at] = fast_exp(flat[at])
 
             if looked_up:
                 for node in range(start, stop):
@@ -127,12 +122,14 @@ def pass_upward(
             elif has_parent:
                 offset = 0 if len(messages) == n_nodes else start
                 sent = messages[start - offset : stop - offset]
-                _multiply(beliefs[start:stop], child_to_parent[direction], sent)
+                multiply(beliefs[start:stop], child_to_parent[direction], sent, False)
+                flat, flat_logs = sent.reshape(-1), logs.reshape(-1)
+                for at in range(len(flat)):
+                    flat_logs[at], least = fast_log(flat[at]), fast_min(least, flat[at])
                 for row in range(stop - start):
                     above = parent[start + row]
                     for state in range(n_states):
-                        beliefs[above, state] += fast_log(sent[row, state])
-                        least = fast_min(least, sent[row, state])
+                        beliefs[above, state] += logs[row, state]
             else:
                 for node in range(start, stop):
                     total = beliefs.dtype.type(0)
@@ -217,7 +214,7 @@ def marginalise_downward(
                     above = parent[start + row]
                     for state in range(n_states):
                         ratios[row, state] = beliefs[above, state] / ratios[row, state]
-                _multiply(ratios, child[direction], from_above[: stop - start])
+                multiply(ratios, child[direction], from_above[: stop - start], False)
                 if pair_sums.size:
                     pairs = np.dot(ratios.T, beliefs[start:stop])
                     for state in range(n_states):

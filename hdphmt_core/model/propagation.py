@@ -24,7 +24,7 @@ from hdphmt_core.model.forest import Schedule
 from hdphmt_core.model.pruned_messages import draw_in_beam, pruned_marginals
 from hdphmt_core.model.records import PROBABILITY_FLOOR, Transitions
 from hdphmt_core.model.vector_math import MIDDLE_STRIP, NARROW_STRIP, STRIP
-from hdphmt_core.runtime.blas import aligned, aligned_copy, product_rows
+from hdphmt_core.runtime.blas import aligned, aligned_copy
 
 # Rounding in float32 grows with the messages that a node sums; past this many it uses float64.
 MAX_FLOAT32_CHILDREN = 32
@@ -261,12 +261,11 @@ class CompiledPropagator(Propagator):
         leaves: Array = np.empty((0, 0, 0), dtype)
         if isinstance(evidence, Lookup) and self._is_floored and not keep_messages:
             leaves = self._leaf_messages(table, matrices)
-        chunk = product_rows(n_states, dtype) or messages.CHUNK
         beliefs = _scratch.table((n_nodes, n_states), dtype)
         if keep_messages:  # the beliefs become the marginals, which the caller keeps
             beliefs, sent = np.empty_like(beliefs), beliefs
         else:
-            sent = aligned((chunk, n_states), dtype)
+            sent = aligned((messages.CHUNK, n_states), dtype)
         log_likelihood = messages.pass_upward(
             np.ascontiguousarray(table, dtype),
             np.ascontiguousarray(index),
@@ -279,7 +278,6 @@ class CompiledPropagator(Propagator):
             matrices.child_to_parent,
             leaves,
             keep_leaves,
-            chunk,
             beliefs,
             sent,
         )

@@ -1,4 +1,4 @@
-"""Getting the most from the BLAS: one thread for each of ours, and arrays as it likes them."""
+"""One BLAS thread for each of ours, and arrays that start on cache lines."""
 
 import math
 import os
@@ -15,11 +15,6 @@ from threadpoolctl import OpenBLASController, ThreadpoolController
 from hdphmt_core.arrays import Array
 
 CACHE_LINE = 64
-# OpenBLAS's AVX-512 kernels do a product of up to a million multiplications without packing its
-# factors. That is a third faster if their rows start on cache lines, and far slower if not.
-_UNPACKED_ARCHITECTURES = ("SkylakeX", "Cooperlake", "SapphireRapids")
-_MAX_UNPACKED = 10**6
-_UNPACKED_ROWS = range(24, 257, 12)
 
 _lock = threading.Lock()
 _before: list[list[tuple[Any, int]]] = []  # an entry for each holder; the first has the old limits
@@ -41,15 +36,6 @@ def aligned_copy(array: Array, dtype: DTypeLike = np.float32) -> Array:
     copy = aligned(array.shape, dtype)
     copy[...] = array
     return copy
-
-
-@cache
-def product_rows(side: int, dtype: np.dtype[Any]) -> int | None:
-    """The most rows to multiply by an aligned square matrix without packing, where that pays."""
-    found = {library.get("architecture") for library in _controller().info()}
-    if side * dtype.itemsize % CACHE_LINE or found.isdisjoint(_UNPACKED_ARCHITECTURES):
-        return None
-    return max((rows for rows in _UNPACKED_ROWS if rows * side**2 <= _MAX_UNPACKED), default=None)
 
 
 @cache

@@ -14,8 +14,9 @@ class Code:
 
     def __init__(self, context: Any, builder: Any, real: Any) -> None:
         self.builder, self.real = builder, real
+        self.register_bytes = 64 if "+avx512f" in context.codegen().magic_tuple()[2] else 32
         # The running sums that fit in half of the processor's registers.
-        self.sum_lanes = 256 if "+avx512f" in context.codegen().magic_tuple()[2] else 64
+        self.sum_lanes = 256 if self.register_bytes == 64 else 64
         # Lets the whole kernel use AVX-512, which LLVM avoids on Intel processors unless asked.
         builder.function.attributes.update(['"prefer-vector-width"="512"'])
 

@@ -45,6 +45,7 @@ PUBLIC = {
         thread_count
         ConditionalEmission StickySampler Tally bind simulate_values truncation_binds
         Code aligned_copy instruction warn_if_unsettled ImpossibleError Beam PROBABILITY_FLOOR
+        NUMPY_HEADERS read_arrays multiply product
     """,
 }
 

@@ -3,8 +3,11 @@
 import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy import stats
 
-from hdphmt_plugins.emissions import quadratic, wishart
+from hdphmt_core import product
+from hdphmt_plugins.emissions import gaussian_kernels, quadratic, wishart
+from hdphmt_plugins.emissions.gaussian import Gaussian
 from hdphmt_reference import quadratic as reference
 
 seeds, sizes = st.integers(0, 2**32 - 1), st.integers(1, 12)
@@ -17,14 +20,17 @@ def test_features_and_their_sums(seed, count, dimension, dtype):
     rng = np.random.default_rng(seed)
     values, centre = rng.normal(size=(count, dimension)).astype(dtype), rng.normal(size=dimension)
     states = rng.integers(3, size=count, dtype=np.int32)
+    n_features = 1 + dimension * (dimension + 1) // 2
     for name, arguments in {
         "quadratic_features": (values,),
+        "quadratic_form": (values, rng.normal(size=(n_features, 19)).astype(dtype)),
+        "apply_mixed": (values, rng.normal(size=(count, dimension**2 + n_features)).astype(dtype)),
         "outer_sums": (values, states, 4),
         "centred_powers": (values, centre.astype(dtype)),
         "power_sums": (values, centre, states, 4),
     }.items():
         ours, theirs = (getattr(module, name)(*arguments) for module in (quadratic, reference))
-        np.testing.assert_allclose(ours, theirs, rtol=1e-6, atol=1e-12)
+        np.testing.assert_allclose(ours, theirs, rtol=1e-6, atol=300 * np.finfo(ours.dtype).eps)
 
 
 @few
@@ -41,9 +47,44 @@ def test_a_root_has_no_more_columns_than_its_matrix_has_rank(seed, size, rank):
 
 @few
 @given(seeds, sizes)
-def test_triangles_are_solved(seed, size):
+def test_triangles_are_filled_and_inverted(seed, size):
     rng = np.random.default_rng(seed)
-    triangles = wishart.sample_wishart_root(np.full(3, size + 2.0), size, rng)
-    sides = rng.normal(size=triangles.shape)
-    expected = reference.solve_lower(triangles, sides)
-    np.testing.assert_allclose(wishart.solve_lower(triangles, sides), expected, atol=1e-9)
+    diagonals, entries = 2 + rng.random((3, size)), rng.normal(size=(3, size * (size - 1) // 2))
+    diagonals[2, size // 2 :] = 0
+    triangles = wishart.lower_triangles(diagonals, entries)
+    np.testing.assert_array_equal(triangles, reference.lower_triangles(diagonals, entries))
+    expected = reference.invert_lower(triangles[:2])
+    np.testing.assert_allclose(wishart.invert_lower(triangles[:2]), expected, atol=1e-9)
+
+
+@given(seeds, st.integers(0, 110), st.integers(1, 70), st.integers(1, 70), st.sampled_from("fd"))
+def test_products_of_any_shape(seed, count, depth, width, dtype):
+    rng = np.random.default_rng(seed)
+    rows, matrix = (rng.integers(-9, 9, s).astype(dtype) for s in ((count, depth), (depth, width)))
+    expected = reference.matrix_product(rows, matrix)
+    np.testing.assert_array_equal(product(rows, matrix), expected, strict=True)
+
+
+@few
+@given(seeds, st.integers(1, 110), st.integers(1, 45))
+def test_the_gaussian_with_a_mean(seed, count, size):
+    rng = np.random.default_rng(seed)
+    values, centre, unit = rng.normal(size=(count, size)), *(1 + rng.random((2, size)))
+    lifted = reference.lift(values, centre, unit)
+    statistics = reference.outer_sums(lifted, rng.integers(3, size=count), 3)
+    values[0, 0] = np.nan
+    for name, arguments in {
+        "lift": (values, centre, unit),
+        "squared_lengths": (lifted, np.tril(rng.normal(size=(3, size, size + 1)), 1)),
+        "centred_scatter": (statistics, statistics[:, 1 : size + 1] / 7, np.outer(unit, unit)),
+    }.items():
+        ours, theirs = (getattr(one, name)(*arguments) for one in (gaussian_kernels, reference))
+        np.testing.assert_allclose(ours, theirs, atol=1e-9)
+
+
+def test_wide_states_have_the_exact_density():
+    rng = np.random.default_rng(0)
+    emission = Gaussian().bind(values := rng.normal(5, 3, (300, 100)))
+    drawn = emission.sample_posterior(emission.hard_statistics(values, np.arange(300) % 2, 2), rng)
+    exact = stats.multivariate_normal(drawn["mean"][1], drawn["covariance"][1]).logpdf(values)
+    np.testing.assert_allclose(emission.log_likelihood(drawn, values)[:, 1], exact)

@@ -91,7 +91,9 @@ def test_a_censored_value_is_a_lower_bound(rng, family):
     model.fit(lives.clip(max=20), censored=lives > 20)
     assert model.sample([4000])[0].mean() == pytest.approx(20, abs=0.5)
     chance = np.exp(model.score([24.0], censored=[True]))
-    assert chance == pytest.approx(stats.gamma(25, scale=0.8).sf(24), abs=0.06)
+    law, fixed = {"gamma": (stats.gamma, {"floc": 0}), "gaussian": (stats.norm, {})}[family]
+    likeliest = law.fit(stats.CensoredData.right_censored(lives.clip(max=20), lives > 20), **fixed)
+    assert chance == pytest.approx(law.sf(24, *likeliest), abs=0.04)
 
 
 def test_known_rows_number_the_states(rng):

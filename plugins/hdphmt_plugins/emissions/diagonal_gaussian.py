@@ -7,7 +7,7 @@ import attrs
 import numpy as np
 from scipy.special import gammaln
 
-from hdphmt_core import Array, DifferentiableEmission, InputError, Parameters, Rng, fitted
+from hdphmt_core import Array, DifferentiableEmission, InputError, Parameters, Rng, fitted, product
 from hdphmt_plugins.emissions.quadratic import as_floats, centred_powers, power_sums
 
 # The prior's mean is worth this many values, which lets a state's mean range over all the data.
@@ -53,13 +53,7 @@ class DiagonalGaussian(DifferentiableEmission):
         mean, variance = parameters["mean"] - self.centre, parameters["variance"]
         constant = -0.5 * (mean**2 / variance + np.log(2 * np.pi * variance)).sum(axis=1)
         coefficients = np.column_stack([constant, mean / variance, -0.5 / variance]).T
-
-        def evaluate(values: Array) -> Array:
-            powers = self._powers(values)
-            table: Array = powers @ coefficients.astype(powers.dtype)
-            return table
-
-        return evaluate
+        return lambda values: product(self._powers(values), coefficients)
 
     def simulate(self, parameters: Parameters, states: Array, rng: Rng) -> Array:
         values: Array = rng.normal(

@@ -6,8 +6,6 @@ from typing import Any, ClassVar, Self
 
 import attrs
 import numpy as np
-from scipy.linalg.blas import dtrmm
-from scipy.linalg.lapack import dtrtri
 from scipy.special import log_ndtr, ndtri_exp
 
 from hdphmt_core import (
@@ -32,7 +30,7 @@ from hdphmt_plugins.emissions.gaussian_prior import (
     standard_units,
     within_states,
 )
-from hdphmt_plugins.emissions.quadratic import outer_sums, quadratic_form
+from hdphmt_plugins.emissions.quadratic import log_density, outer_sums
 from hdphmt_plugins.emissions.student import student_rows
 
 # A state has D^2 / 2 statistics, and a sweep costs as many operations for each node and state.
@@ -194,7 +192,7 @@ class Gaussian(CompiledPredictive, IncompleteEmission, ContinuousEmission, Censo
         return wishart.weighted_scatter(self._complete(values), weights)
 
     def hard_statistics(self, values: Array, states: Array, n_states: int) -> Array:
-        return wishart.pack(outer_sums(self._complete(values), states.astype(np.int32), n_states))
+        return outer_sums(self._complete(values), states.astype(np.int32), n_states)
 
     # In these three, `sizes` (K,) are the numbers of rows, if the statistics weigh rows unequally.
     def sample_posterior(
@@ -228,11 +226,13 @@ class Gaussian(CompiledPredictive, IncompleteEmission, ContinuousEmission, Censo
     ) -> tuple[Array, Array, Array, Array]:
         """The mean's strength and centre, and the covariance's degrees of freedom and scatter."""
         dimension = len(self.unit)
-        strength, totals = statistics[:, 0] + self.mean_strength, statistics[:, 1 : dimension + 1]
-        mean, scatter = totals / strength[:, None], wishart.unpack(statistics[:, dimension + 1 :])
-        scatter -= mean[:, :, None] * totals[:, None]
+        strength = statistics[:, 0] + self.mean_strength
+        mean = statistics[:, 1 : dimension + 1] / strength[:, None]
         spread = self.correlation if self.spread is None else self.spread
-        scatter += spread * ((self.scale or max(1, 2 * dimension - 2)) + self.pooling)
+        prior = spread * ((self.scale or max(1, 2 * dimension - 2)) + self.pooling)
+        scatter = gaussian_kernels.centred_scatter(
+            np.ascontiguousarray(statistics, float), mean, prior
+        )
         degrees = (self.degrees_of_freedom or 2.0 * dimension + 2) + self.pooling
         return strength, mean, degrees + (statistics[:, 0] if sizes is None else sizes), scatter
 
@@ -256,9 +256,7 @@ class Gaussian(CompiledPredictive, IncompleteEmission, ContinuousEmission, Censo
 
     def lifted(self, values: Array) -> Array:
         """(1, x) in standard units, (n, D + 1)."""
-        lifted = np.ones((len(values), len(self.unit) + 1))
-        lifted[:, 1:] = (values - self.centre) / self.unit
-        return lifted
+        return gaussian_kernels.lift(np.ascontiguousarray(values, float), self.centre, self.unit)
 
     def _complete(self, values: Array) -> Array:
         """`lifted`, with zeros for the rows that are wholly missing."""
@@ -283,23 +281,13 @@ class Gaussian(CompiledPredictive, IncompleteEmission, ContinuousEmission, Censo
 
 def _log_density(mean: Array, covariance: Array, log_unit: float) -> Callable[[Array], Array]:
     """A function from lifted values (n, D + 1) to their log densities (n, K)."""
-    roots, size = np.linalg.cholesky(covariance), mean.shape[1] + 1
-    constant = -np.log(np.sqrt(2 * np.pi) * roots.diagonal(0, 1, 2)).sum(axis=1) - log_unit
+    inverses, size = wishart.invert_lower(np.linalg.cholesky(covariance)), mean.shape[1] + 1
+    whiteners = np.concatenate([-inverses @ mean[..., None], inverses], axis=2)
+    constant = np.log(inverses.diagonal(0, 1, 2) / np.sqrt(2 * np.pi)).sum(axis=1) - log_unit
     if size <= WHITENED_COLUMNS:
-        inverses = np.linalg.inv(roots)
-        whiteners = np.concatenate([-inverses @ mean[..., None], inverses], axis=2)
         weights = -wishart.pack(whiteners.mT @ whiteners * (1 - np.eye(size) / 2))
-        return partial(quadratic_form, coefficients=np.column_stack([constant, weights]).T.copy())
-    triangles = [dtrtri(root.T)[0] for root in roots]
-
-    def evaluate(lifted: Array) -> Array:
-        table = np.empty((len(lifted), len(mean)))
-        for state, whitener in enumerate(triangles):
-            white = dtrmm(1.0, whitener, (lifted[:, 1:] - mean[state]).T, trans_a=1, overwrite_b=1)
-            table[:, state] = constant[state] - np.einsum("dn,dn->n", white, white) / 2
-        return table
-
-    return evaluate
+        return partial(log_density, np.column_stack([constant, weights]).T.copy())
+    return lambda lifted: constant - gaussian_kernels.squared_lengths(lifted, whiteners) / 2
 
 
 def _common_patterns(missing: Array) -> Iterator[Array]:

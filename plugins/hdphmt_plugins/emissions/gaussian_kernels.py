@@ -1,4 +1,4 @@
-"""Kernels of the Gaussian with a mean: the density and gaps of incomplete rows, and its predictive.
+"""Kernels of the Gaussian with a mean: its density, posterior, gaps and predictive.
 
 A state's predictive row holds the number of values that its mean is worth, that mean, and then the
 row that `student` keeps for the deviations from it.
@@ -8,10 +8,54 @@ import math
 
 import numpy as np
 
-from hdphmt_core import Array, compiled
+from hdphmt_core import Array, compiled, multiply
 from hdphmt_plugins.emissions.student import HEAD, student_update
 
+_ROWS = 48  # whose whitened values stay in cache
 _update_deviations = student_update.kernel  # type: ignore[attr-defined]
+
+
+@compiled
+def lift(values: Array, centre: Array, unit: Array) -> Array:
+    """(1, x) in standard units, (n, D + 1). NumPy is slow along rows of a few columns."""
+    lifted = np.empty((len(values), len(unit) + 1))
+    for row in range(len(values)):
+        lifted[row, 0] = 1
+        for column in range(len(unit)):
+            lifted[row, column + 1] = (values[row, column] - centre[column]) / unit[column]
+    return lifted
+
+
+@compiled
+def squared_lengths(lifted: Array, whiteners: Array) -> Array:
+    """Of each of the lower triangles `whiteners` (K, D, D + 1) times each row, (n, K)."""
+    lengths, white = np.empty((len(lifted), len(whiteners))), np.empty((_ROWS, whiteners.shape[1]))
+    for state in range(len(whiteners)):
+        whitener = np.ascontiguousarray(whiteners[state].T)
+        for start in range(0, len(lifted), _ROWS):
+            rows = lifted[start : start + _ROWS]
+            multiply(rows, whitener, white[: len(rows)], True)
+            for row in range(len(rows)):
+                total = 0.0
+                for column in range(white.shape[1]):
+                    total += white[row, column] ** 2
+                lengths[start + row, state] = total
+    return lengths
+
+
+@compiled
+def centred_scatter(statistics: Array, mean: Array, prior: Array) -> Array:
+    """The posterior's scatter (K, D, D), from the packed sums of (1, x) (1, x)'."""
+    size = len(prior)
+    scatter = np.empty((len(mean), size, size))
+    for state in range(len(mean)):
+        at, totals = np.uint64(size + 1), statistics[state, 1:]
+        for row in range(size):
+            for column in range(np.uint64(row), np.uint64(size)):
+                own = statistics[state, at] - mean[state, row] * totals[column]
+                scatter[state, row, column] = scatter[state, column, row] = own + prior[row, column]
+                at += np.uint64(1)
+    return scatter
 
 
 @compiled

@@ -3,11 +3,9 @@
 They are a zero-mean Gaussian's sufficient statistics, and its log density is linear in them.
 """
 
-from collections.abc import Callable
-
 import numpy as np
 
-from hdphmt_core import Array, Evidence, Linear, compiled
+from hdphmt_core import Array, compiled, multiply
 from hdphmt_plugins.emissions.wishart import pack
 
 # Rows whose features are held at once, so that they are still in cache for the product.
@@ -34,18 +32,45 @@ def quadratic_features(values: Array) -> Array:
     return features
 
 
+_features = quadratic_features.kernel  # type: ignore[attr-defined]
+
+
+@compiled
 def quadratic_form(values: Array, coefficients: Array) -> Array:
     """The features of `values` (n, D) times `coefficients` (features, K)."""
-    product = np.empty((len(values), coefficients.shape[1]), values.dtype)
+    forms = np.empty((len(values), coefficients.shape[1]), values.dtype)
     for start in range(0, len(values), ROWS):
         rows = slice(start, start + ROWS)
-        np.matmul(quadratic_features(values[rows]), coefficients, out=product[rows])
-    return product
+        multiply(_features(values[rows]), coefficients, forms[rows], False)
+    return forms
+
+
+@compiled
+def apply_mixed(values: Array, mixed: Array) -> Array:
+    """Each of `values` (n, D) under a matrix and a quadratic form of its own, (n, D + 1).
+
+    A row of `mixed` holds the flat matrix, and then the coefficients of the value's features.
+    """
+    n_values, dimension = values.shape
+    found = np.empty((n_values, dimension + 1), mixed.dtype)
+    for row in range(n_values):
+        at = np.uint64(dimension**2)
+        form = mixed[row, at]
+        for first in range(dimension):
+            total = inner = mixed.dtype.type(0)
+            for second in range(np.uint64(dimension)):
+                total += mixed[row, np.uint64(first * dimension) + second] * values[row, second]
+            for second in range(np.uint64(first), np.uint64(dimension)):
+                at += np.uint64(1)
+                inner += mixed[row, at] * values[row, second]
+            found[row, first], form = total, form + inner * values[row, first]
+        found[row, dimension] = form
+    return found
 
 
 @compiled
 def outer_sums(values: Array, states: Array, n_states: int) -> Array:
-    """The sum of outer products of the values in each state, (K, D, D) in float64."""
+    """The packed sum of outer products of the values in each state, (K, S) in float64."""
     n_values, dimension = values.shape
     starts = np.zeros(n_states + 1, np.int64)
     for node in range(n_values):
@@ -58,11 +83,18 @@ def outer_sums(values: Array, states: Array, n_states: int) -> Array:
         filled[states[node]] += 1
         for coordinate in range(dimension):
             by_state[row, coordinate] = values[node, coordinate]
-    sums = np.zeros((n_states, dimension, dimension))
+    sums, square = (
+        np.zeros((n_states, dimension * (dimension + 1) // 2)),
+        np.empty((dimension, dimension)),
+    )
     for state in range(n_states):
         if starts[state + 1] > starts[state]:
-            members = by_state[starts[state] : starts[state + 1]]
-            np.dot(members.T, members, sums[state])
+            members, at = by_state[starts[state] : starts[state + 1]], np.uint64(0)
+            np.dot(members.T, members, square)
+            for first in range(dimension):
+                for second in range(np.uint64(first), np.uint64(dimension)):
+                    sums[state, at] = square[first, second]
+                    at += np.uint64(1)
     return sums
 
 
@@ -93,18 +125,15 @@ def power_sums(values: Array, centre: Array, states: Array, n_states: int) -> Ar
     return sums
 
 
-def log_density(covariance: Array) -> Callable[[Array], Evidence]:
-    """A function from values (n, D) to log N(value; 0, covariance[k]), (n, K)."""
+def density_coefficients(covariance: Array) -> Array:
+    """Those (features, K) of log N(value; 0, covariance[k])."""
     dimension = covariance.shape[-1]
     constant = -0.5 * (np.linalg.slogdet(covariance)[1] + dimension * np.log(2 * np.pi))
     weights = -pack(np.linalg.inv(covariance) * (1 - np.eye(dimension) / 2))
-    coefficients = np.ascontiguousarray(np.vstack([constant, weights.T]))
+    return np.ascontiguousarray(np.vstack([constant, weights.T]))
 
-    def evaluate(values: Array) -> Evidence:
-        values = as_floats(values)
-        factors = coefficients.astype(values.dtype, copy=False)
-        if len(factors) < len(covariance):  # the features take less memory than their product
-            return Linear(quadratic_features(values), factors)
-        return quadratic_form(values, factors)
 
-    return evaluate
+def log_density(coefficients: Array, values: Array) -> Array:
+    """Of `values` (n, D) in each state, (n, K), in their precision."""
+    values = as_floats(values)
+    return quadratic_form(values, coefficients.astype(values.dtype, copy=False))

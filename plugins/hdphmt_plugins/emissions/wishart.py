@@ -80,36 +80,49 @@ def square_root(matrices: Array) -> Array:
 
 def sample_wishart_root(degrees: Array, dimension: int, rng: Rng) -> Array:
     """Bartlett's factor L, with L L' ~ Wishart(degrees, I). Whole degrees may be below D."""
-    remaining = degrees[..., None] - np.arange(dimension)
-    root = np.tril(rng.standard_normal((*degrees.shape, dimension, dimension)), -1)
-    diagonal = np.arange(dimension)
-    root[..., diagonal, diagonal] = np.sqrt(2 * rng.standard_gamma(np.maximum(remaining, 0) / 2))
-    trimmed: Array = root * (remaining > 0)[..., None, :]
-    return trimmed
+    remaining = degrees[:, None] - np.arange(dimension)
+    diagonals = np.sqrt(2 * rng.standard_gamma(np.maximum(remaining, 0) / 2))
+    normals = rng.standard_normal((len(degrees), dimension * (dimension - 1) // 2))
+    return lower_triangles(diagonals, normals)
+
+
+@compiled
+def lower_triangles(diagonals: Array, entries: Array) -> Array:
+    """With `diagonals` (K, D), and `entries` row by row under those of them that are not 0."""
+    count, size = diagonals.shape
+    triangles = np.zeros((count, size, size))
+    for which in range(count):
+        for row in range(size):
+            own = entries[which, row * (row - 1) // 2 :]
+            for column in range(row):
+                triangles[which, row, column] = own[column] * (diagonals[which, column] > 0)
+            triangles[which, row, row] = diagonals[which, row]
+    return triangles
 
 
 def sample_inverse_wishart_root(degrees: Array, scatter: Array, rng: Rng) -> Array:
     """R, where R R' is the draw."""
     root = sample_wishart_root(degrees, scatter.shape[-1], rng)
-    return solve_lower(root, np.linalg.cholesky(scatter).mT.copy()).mT
+    return np.asarray(np.linalg.cholesky(scatter) @ invert_lower(root).mT)
 
 
 @compiled
-def solve_lower(triangles: Array, sides: Array) -> Array:
-    """Each lower triangle's inverse times its right-hand `sides`, which are spent: (K, D, D)."""
-    size = sides.shape[2]
+def invert_lower(triangles: Array) -> Array:
+    """The inverses of lower triangles (K, D, D)."""
+    inverses, size = np.zeros(triangles.shape), triangles.shape[1]
     known = np.empty(size)
-    for which in range(len(sides)):
+    for which in range(len(triangles)):
         for row in range(size):
             known[:] = 0
             for earlier in range(row):
                 factor = triangles[which, row, earlier]
-                for column in range(size):
-                    known[column] += factor * sides[which, earlier, column]
-            for column in range(size):
-                rest = sides[which, row, column] - known[column]
-                sides[which, row, column] = rest / triangles[which, row, row]
-    return sides
+                # Zeros are added too, up to a multiple of 8, which leaves no scalar remainder.
+                for column in range(min(earlier // 8 * 8 + 8, size)):
+                    known[column] -= factor * inverses[which, earlier, column]
+            known[row] = 1
+            for column in range(row + 1):
+                inverses[which, row, column] = known[column] / triangles[which, row, row]
+    return inverses
 
 
 def log_normaliser(degrees: Array, scatter: Array) -> Array:

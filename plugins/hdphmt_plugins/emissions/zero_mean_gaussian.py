@@ -1,6 +1,7 @@
 """The papers' emission for wavelet coefficients (journal 2.3, C.3 and D.1)."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import ClassVar, Self
 
 import attrs
@@ -12,6 +13,7 @@ from hdphmt_core import (
     ConfigError,
     Evidence,
     InputError,
+    Linear,
     LogPredictive,
     Parameters,
     Rng,
@@ -22,7 +24,13 @@ from hdphmt_core import (
 )
 from hdphmt_plugins.emissions import student, wishart
 from hdphmt_plugins.emissions.directions import spread_covariances
-from hdphmt_plugins.emissions.quadratic import as_floats, log_density, outer_sums
+from hdphmt_plugins.emissions.quadratic import (
+    as_floats,
+    density_coefficients,
+    log_density,
+    outer_sums,
+    quadratic_features,
+)
 
 # Without a `scale`, the prior expects this share of the data's mean square: small, since most
 # coefficients are far below the mean square and the prior should not widen their states.
@@ -68,7 +76,15 @@ class ZeroMeanGaussian(WienerEmission, CompiledPredictive):
         return np.asarray(self.evidence(parameters)(values))
 
     def evidence(self, parameters: Parameters) -> Callable[[Array], Evidence]:
-        return log_density(parameters["covariance"])
+        coefficients = density_coefficients(parameters["covariance"])
+        if len(coefficients) >= coefficients.shape[1]:
+            return partial(log_density, coefficients)
+
+        def unmultiplied(values: Array) -> Linear:  # the features take less memory than the table
+            features = quadratic_features(as_floats(values))
+            return Linear(features, coefficients.astype(features.dtype, copy=False))
+
+        return unmultiplied
 
     def simulate(self, parameters: Parameters, states: Array, rng: Rng) -> Array:
         roots = np.linalg.cholesky(parameters["covariance"])
@@ -86,7 +102,7 @@ class ZeroMeanGaussian(WienerEmission, CompiledPredictive):
 
     def hard_statistics(self, values: Array, states: Array, n_states: int) -> Array:
         scatter = outer_sums(as_floats(values), states.astype(np.int32, copy=False), n_states)
-        return np.column_stack([np.bincount(states, minlength=n_states), wishart.pack(scatter)])
+        return np.column_stack([np.bincount(states, minlength=n_states), scatter])
 
     def sample_posterior(self, statistics: Array, rng: Rng) -> Parameters:
         root = wishart.sample_inverse_wishart_root(*self._posterior(statistics), rng)
@@ -113,22 +129,23 @@ class ZeroMeanGaussian(WienerEmission, CompiledPredictive):
         return parameters["covariance"]
 
     def noisy_evidence(self, parameters: Parameters, noise: Array) -> Callable[[Array], Array]:
-        evidence = log_density(parameters["covariance"] + noise)
-        return lambda values: np.asarray(evidence(values))
+        return partial(log_density, density_coefficients(parameters["covariance"] + noise))
 
     def sample_clean_statistics(
         self, parameters: Parameters, noisy_statistics: Array, noise: Array, rng: Rng
     ) -> Array:
         """With noisy scatter R R', gain A and posterior covariance B B', the clean scatter is
         (A R + B Z)(A R + B Z)' + B W B', for standard normal Z and W ~ Wishart(n - D)."""
-        count, dimension = noisy_statistics[:, 0], len(noise)
-        gain, covariance = _wiener(parameters["covariance"], noise)
+        clean, used = np.zeros(noisy_statistics.shape), np.flatnonzero(noisy_statistics[:, 0])
+        count, dimension = noisy_statistics[used, 0], len(noise)
+        gain, covariance = _wiener(parameters["covariance"][used], noise)
         spread = wishart.square_root(covariance)
-        noisy_root = wishart.square_root(wishart.unpack(noisy_statistics[:, 1:]))
+        noisy_root = wishart.square_root(wishart.unpack(noisy_statistics[used, 1:]))
         spanned = gain @ noisy_root + spread @ rng.standard_normal(gain.shape)
         spanned *= np.arange(dimension) < count[:, None, None]  # fewer vectors than dimensions
         rest = spread @ wishart.sample_wishart_root(count - dimension, dimension, rng)
-        return np.column_stack([count, wishart.pack(spanned @ spanned.mT + rest @ rest.mT)])
+        clean[used] = np.column_stack([count, wishart.pack(spanned @ spanned.mT + rest @ rest.mT)])
+        return clean
 
     def clean_moments(
         self, parameters: Parameters, noise: Array

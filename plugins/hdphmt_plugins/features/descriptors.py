@@ -18,6 +18,7 @@ from hdphmt_core import (
     WordTransform,
     distribute,
     fitted,
+    product,
     within,
 )
 from hdphmt_plugins.features.pictures import (
@@ -138,7 +139,7 @@ class DescriptorPyramid(WordTransform):
         return levels[::-1]
 
     def _reduce(self, descriptors: Array, weights: Array) -> Array:
-        reduced: Array = descriptors.reshape(-1, descriptors.shape[2]) @ weights
+        reduced = product(descriptors.reshape(-1, descriptors.shape[2]), weights)
         reduced += self.offset
         if self.words:
             reduced = reduced.argmax(axis=1).astype(np.int16)
@@ -203,8 +204,9 @@ def _pool_cells(maps: Array, grid: int, cell: float, across: int) -> tuple[Array
     what is done to each cell is cheaper done before `_gather_patches`.
     """
     weights, members = _cell_layout(maps.shape[1], grid, cell, across)
-    pooled = weights @ maps @ weights.T
-    return np.ascontiguousarray(pooled.reshape(len(maps), -1).T), members
+    rows = product(maps.reshape(-1, maps.shape[2]), weights.T).reshape(*maps.shape[:2], -1)
+    pooled = np.stack([product(weights, plane) for plane in rows], axis=-1)
+    return pooled.reshape(-1, len(maps)), members
 
 
 def _gather_patches(cells: Array, members: Array) -> Array:

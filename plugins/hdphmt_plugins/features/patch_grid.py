@@ -11,14 +11,24 @@ from typing import ClassVar
 import attrs
 import numpy as np
 
-from hdphmt_core import Array, FeatureTransform, Forest, Schedule, Topology, compiled
-from hdphmt_plugins.features.dct import AREA, DCT, DCT32, SIDE, pixel_covariance
+from hdphmt_core import (
+    Array,
+    FeatureTransform,
+    Forest,
+    Schedule,
+    Topology,
+    aligned_copy,
+    compiled,
+    product,
+)
+from hdphmt_plugins.features.dct import AREA, DCT, SIDE, pixel_covariance
 
 N_LEVELS = 3
 # The pixels along one side of a tree, which is also the smallest picture that needs no padding.
 TREE_SIDE = SIDE << (N_LEVELS - 1)
 # Finest patches in one piece of work: its tables of 256 states then stay in cache.
 BAND_PATCHES = 1536
+_ANALYSIS = aligned_copy(DCT.T)
 
 # The top rows and the left columns of each level's patches.
 Grid = list[tuple[Array, Array]]
@@ -74,8 +84,7 @@ def read_patches(plane: Array, corners: Array) -> Array:
 
 def dct_coefficients(plane: Array, corners: Array) -> Array:
     """The DCT coefficients (n, 64) of the patches whose top left pixels are `corners` (n, 2)."""
-    result: Array = read_patches(plane, corners) @ DCT32.T
-    return result
+    return product(read_patches(plane, corners), _ANALYSIS)
 
 
 @lru_cache

@@ -1,14 +1,14 @@
 """Steerable pyramids (Simoncelli and Freeman 1995): the denoiser's, and the scene models'."""
 
 from collections.abc import Sequence
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from typing import Any, ClassVar, Literal
 
 import attrs
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from hdphmt_core import Array, ConfigError, FeatureTransform, positive, within
+from hdphmt_core import Array, ConfigError, FeatureTransform, parallel_map, positive, within
 from hdphmt_plugins.features.invertible import WhitenedTransform, power_spectrum
 from hdphmt_plugins.features.pictures import fixed_noise, standard_picture
 
@@ -49,21 +49,22 @@ class SteerablePyramid(WhitenedTransform):
         from scipy import fft
 
         spectrum = fft.rfft2(image)
-        bands = _frequency_bands(spectrum, image.shape, self.levels, self.orientations)
-        masks = _masks(image.shape, self.orientations, highpass=True)
-        return [*reversed(bands), fft.irfft2(spectrum[..., None] * masks, image.shape, (0, 1))]
+        shapes = _shapes(image.shape, self.levels)
+        masks = [_masks(own, self.orientations, False) for own in shapes]
+        masks.insert(0, _masks(image.shape, self.orientations, True))
+        return list(parallel_map(partial(_band, spectrum), masks))[::-1]
 
     def synthesise(self, levels: Sequence[Array]) -> Array:
         from scipy import fft
 
-        def filtered(level: Array, highpass: bool = False) -> Array:
-            masks = _masks(level.shape[:2], self.orientations, highpass)
+        def filtered(level: Array) -> Array:
+            masks = _masks(level.shape[:2], self.orientations, level is split)
             return np.asarray(np.vecdot(masks, fft.rfft2(level, axes=(0, 1))))
 
         *bands, split = levels
-        spectrum = filtered(split, highpass=True)
-        for band in bands:
-            spectrum[_low_frequencies(band.shape[:2])] += filtered(band)
+        spectrum, *parts = parallel_map(filtered, [split, *reversed(bands)])
+        for part in parts:
+            spectrum[_low_frequencies(part)] += part
         return np.asarray(fft.irfft2(spectrum, split.shape[:2]))
 
     def raw_covariance(self, autocovariance: Array) -> Array:
@@ -74,26 +75,24 @@ class SteerablePyramid(WhitenedTransform):
         return np.array([vectors.T @ vectors * side**2 / len(vectors) for vectors in responses])
 
 
-def _frequency_bands(
-    spectrum: Array, shape: tuple[int, ...], levels: int, count: int
-) -> list[Array]:
-    """From a picture's half spectrum to its bands (h, w, count), finest first."""
+def _shapes(shape: tuple[int, ...], levels: int) -> list[tuple[int, int]]:
+    return [(shape[0] >> level, shape[1] >> level) for level in range(levels)]
+
+
+def _band(spectrum: Array, masks: Array) -> Array:
+    """From a picture's half spectrum to the level (h, w, count) that has these masks."""
     from scipy import fft
 
-    shapes = [(shape[0] >> level, shape[1] >> level) for level in range(levels)]
-    return [
-        fft.irfft2(spectrum[_low_frequencies(own)][..., None] * _masks(own, count), own, (0, 1))
-        for own in shapes
-    ]
+    return np.asarray(fft.irfft2(spectrum[_low_frequencies(masks)][..., None] * masks, axes=(0, 1)))
 
 
-def _low_frequencies(shape: tuple[int, ...]) -> tuple[Array, slice]:
-    """Where the half spectrum of a level of this shape lies in the picture's."""
-    return np.r_[: shape[0] // 2, -shape[0] // 2 : 0], slice(shape[1] // 2 + 1)
+def _low_frequencies(own: Array) -> tuple[Array, slice]:
+    """Where a level's `own` half spectrum lies in the picture's."""
+    return np.r_[: len(own) // 2, -len(own) // 2 : 0], slice(own.shape[1])
 
 
 @lru_cache(maxsize=24)  # a picture's six levels, and those of the probes for its noise
-def _masks(shape: tuple[int, ...], count: int, highpass: bool = False) -> Array:
+def _masks(shape: tuple[int, ...], count: int, highpass: bool) -> Array:
     """A level's filters on its half spectrum, (h, w // 2 + 1, count).
 
     Their squares add up to one over orientations and levels, so each is its own inverse.
@@ -168,7 +167,10 @@ class SceneSteerable(FeatureTransform):
             levels = _spatial_bands(picture, self.levels)
         else:
             whole = np.pad(picture, (0, self.size * (self.border == "mirror")), "symmetric")
-            bands = _frequency_bands(fft.rfft2(whole), whole.shape, self.levels, 8)
+            spectrum = fft.rfft2(whole)
+            bands = (
+                _band(spectrum, _masks(own, 8, False)) for own in _shapes(whole.shape, self.levels)
+            )
             levels = [
                 band[: self.size >> depth, : self.size >> depth] * 2.0 ** (1 - depth)
                 for depth, band in enumerate(bands)

@@ -5,7 +5,7 @@ from functools import cached_property
 import attrs
 import numpy as np
 
-from hdphmt_core import Array, Emission, NoisyEmission, WienerEmission, aligned_copy
+from hdphmt_core import Array, Emission, NoisyEmission, WienerEmission, aligned_copy, product
 from hdphmt_plugins.features.dct import (
     AREA,
     COEFFICIENT_SIGNS,
@@ -107,7 +107,9 @@ class LevelFilters:
             mixed = (marginals @ self.tables).reshape(-1, 3, AREA).swapaxes(0, 1)
         gains, scaled_variances, variances = mixed
         changes += gains * values
-        return Restored(changes @ DCT32, 1 / scaled_variances, np.ascontiguousarray(variances))
+        return Restored(
+            product(changes, DCT32), 1 / scaled_variances, np.ascontiguousarray(variances)
+        )
 
     def _prepare_evidence(self, states: LevelStates, noise: Array) -> None:
         # The four flips share one product, so evidence takes the noise as its mean over them.

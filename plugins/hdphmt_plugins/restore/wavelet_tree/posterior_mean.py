@@ -7,7 +7,6 @@ import copy
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from itertools import product
 from typing import Any, ClassVar, Self
 
 import attrs
@@ -37,6 +36,7 @@ from hdphmt_core import (
     fitted,
     parallel_map,
     positive,
+    product,
     progress,
     propagator,
     require,
@@ -44,7 +44,7 @@ from hdphmt_core import (
     split_levels,
     within,
 )
-from hdphmt_plugins.emissions.quadratic import as_floats, quadratic_features
+from hdphmt_plugins.emissions.quadratic import apply_mixed, as_floats
 from hdphmt_plugins.emissions.wishart import pack
 from hdphmt_plugins.features.invertible import Frame, mirrored_out
 from hdphmt_plugins.restore.patch_tree.filters import is_wiener
@@ -68,9 +68,10 @@ LEAST_WEIGHT = 0.05
 # Values simulated from each state of an emission that has no closed form, for each column.
 DRAWS_PER_COLUMN = 1000
 
-# From noisy values and their marginals to the noise's posterior mean (n, D), and the mean of its
-# squared length (n,). Unlike a variance, both simply average over states and draws.
-Moments = Callable[[Array, Array], tuple[Array, Array]]
+# From noisy values and their marginals to the noise's posterior mean, and then the mean of its
+# squared length: (n, D + 1). Unlike a variance, both simply average over states and draws.
+Moments = Callable[[Array, Array], Array]
+CleanMoments = Callable[[Array, Array], tuple[Array, Array]]
 
 
 class Posterior:
@@ -99,30 +100,21 @@ class Posterior:
             table[batch.hidden] = 0
         marginals = self._messages.marginals(batch.schedule, table).probabilities
         for level, (rows, values) in levels.items():
-            mean, square = self._moments[level](values, marginals[rows])
-            total[rows, :-1] += mean
-            total[rows, -1] += square
+            total[rows] += self._moments[level](values, marginals[rows])
 
 
-def _from_clean(clean_moments: Moments, values: Array, marginals: Array) -> tuple[Array, Array]:
+def _from_clean(clean_moments: CleanMoments, values: Array, marginals: Array) -> Array:
     clean, variances = clean_moments(values, marginals)
-    return values - clean, (np.square(values - clean) + variances).sum(axis=1)
+    return np.column_stack([values - clean, (np.square(values - clean) + variances).sum(axis=1)])
 
 
 def _wiener(covariances: Array, noise: Array) -> Moments:
     """Mixes the states' filters before it applies them, which is several times as fast."""
-    width = len(noise)
     gains = np.linalg.solve(covariances + noise, noise[None]).mT
     left = np.trace(noise - gains @ noise, axis1=1, axis2=2)
-    squares = np.column_stack([left, pack(gains.mT @ gains * (2 - np.eye(width)))])
+    squares = np.column_stack([left, pack(gains.mT @ gains * (2 - np.eye(len(noise))))])
     both = np.hstack([gains.reshape(len(gains), -1), squares]).astype(np.float32)
-
-    def moments(values: Array, marginals: Array) -> tuple[Array, Array]:
-        mixed, values = marginals @ both, as_floats(values)
-        mean = np.einsum("nij,nj->ni", mixed[:, : width**2].reshape(-1, width, width), values)
-        return mean, np.einsum("nf,nf->n", mixed[:, width**2 :], quadratic_features(values))
-
-    return moments
+    return lambda values, marginals: apply_mixed(as_floats(values), product(marginals, both))
 
 
 class NoisyTree:
@@ -306,7 +298,7 @@ class PosteriorMean(Stage):
         trees, evidence = zip(*parallel_map(fit, candidates), strict=True)
         weights = np.exp((np.array(evidence) - max(evidence)) / EVIDENCE_TEMPERATURE)
         kept = np.flatnonzero(weights > LEAST_WEIGHT).tolist()
-        jobs = list(product(kept, shifts))
+        jobs = [(number, shift) for number in kept for shift in shifts]
 
         def restore(job: tuple[int, tuple[int, ...]]) -> list[Array]:
             frame = Frame(noisy.shape, candidates[job[0]], job[1])
