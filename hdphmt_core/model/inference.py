@@ -178,10 +178,8 @@ class Inference:
         if self._noise is not None:
             n_groups, pairs = len(self._noise), zip(batches, states, strict=True)
             states = [batch.group.astype(np.int32) * n_states + own for batch, own in pairs]
-        seen, cells = (
-            np.concatenate([b.present(own) for b, own in zip(batches, each, strict=True)])
-            for each in (values, states)
-        )
+        parts = (list(map(Batch.present, batches, each)) for each in (values, states))
+        seen, cells = (np.concatenate(each) if each[1:] else each[0] for each in parts)
         statistics = emission.hard_statistics(seen, cells, n_groups * n_states)
         if self._noise is not None:
             statistics = statistics.reshape(n_groups, n_states, -1)

@@ -12,6 +12,11 @@ def separable_filter(planes: Array, taps: Array, rows: Array, columns: Array) ->
     return np.asarray(windows @ taps @ taps)
 
 
+def interleaved(planes: Array, rows: Array, columns: Array) -> Array:
+    """Those rows and columns, with the planes as the last axis."""
+    return np.ascontiguousarray(np.moveaxis(planes[:, rows][..., columns], 0, -1))
+
+
 def add_three_taps(sums: Array, lines: Array, step: int, beside: float, middle: float) -> None:
     """Each value and those `step` before and after it, where the ends stand for what is beyond."""
     padded = np.hstack([lines[:, :step], lines, lines[:, -step:]])

@@ -72,7 +72,7 @@ def add_patches(
 
 
 def match_patches(
-    guide: Array, biases: Array, references: Array, origins: Array, n_rows: int, n_columns: int
+    guide: Array, biases: Array, references: Array, offsets: Array, n_rows: int, n_columns: int
 ) -> Array:
     """The flat corners of the patches nearest to each reference, within its windows."""
     sides = np.array(guide.shape[1:]) - biases.shape + 1
@@ -81,7 +81,8 @@ def match_patches(
     steps = np.array(list(np.ndindex(1, n_rows, n_columns)))
     members = np.empty((len(references), GROUP), np.int64)
     for group, reference in enumerate(references):
-        corners = (origins[group, :, None] + steps).reshape(-1, 3)
+        origins = (reference + offsets).clip(0, patches.shape[:3] - steps[-1] - 1)
+        corners = (origins[:, None] + steps).reshape(-1, 3)
         distances = ((patches[*corners.T] - patches[*reference]) ** 2).sum(axis=(1, 2, 3, 4))
         distances[(corners == reference).all(axis=1)] = -1
         nearest = corners[np.argsort(distances, kind="stable")[:GROUP]]

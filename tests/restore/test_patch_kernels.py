@@ -14,7 +14,7 @@ import hdphmt
 from hdphmt_plugins.emissions.zero_mean_gaussian import ZeroMeanGaussian
 from hdphmt_plugins.features import dct, patch_grid
 from hdphmt_plugins.restore import convolving
-from hdphmt_plugins.restore.blur import blur, curvature, smoothed
+from hdphmt_plugins.restore.blur import blur, curvature, interleaved, mirrored, smoothed
 from hdphmt_plugins.restore.groups import kernels as group_kernels
 from hdphmt_plugins.restore.groups import matching
 from hdphmt_plugins.restore.patch_tree import kernels as tree_kernels
@@ -110,10 +110,10 @@ def test_matching_finds_the_nearest_patches(seed, channels, depth, side, search,
     guide = rng.integers(-contrast, contrast + 1, shape)
     guide = np.pad(guide, [(0, 0), (0, 0), *((0, n) for n in matching.SPARE)]).astype(np.float32)
     patches = sliding_window_view((guide**2).sum(axis=0), (depth, side, side))
-    origins = rng.integers(extent - search + 1, size=(3, search[0], 3))
-    origins[..., 0] = origins[:, :1, 0] + np.arange(search[0])
-    references = origins[:, -1] + rng.integers([1, *search[1:]], size=(3, 3))
-    arguments = guide, patches.sum(axis=(3, 4, 5)) / -2, references, origins, *search[1:]
+    offsets = -rng.integers(search, size=(search[0], 3))
+    offsets[:, 0], offsets[1:, 1:] = np.arange(search[0]), offsets[1:, 1:] + rng.integers(-9, 9, 2)
+    references = rng.integers([extent[0] - search[0] + 1, *extent[1:]], size=(3, 3))
+    arguments = guide, patches.sum(axis=(3, 4, 5)) / -2, references, offsets, *search[1:]
     np.testing.assert_array_equal(
         matching.match_patches(*arguments), reference.match_patches(*arguments)
     )
@@ -221,7 +221,7 @@ def test_bands_of_shifted_trees_cover_every_level_and_stay_inside(height, width,
 
 
 @few
-@given(seeds, st.integers(1, 20), st.integers(1, 20), st.floats(0.3, 6))
+@given(seeds, st.integers(1, 20), st.sampled_from([1, 7, 63, 64, 65, 150]), st.floats(0.3, 6))
 def test_the_blur_is_scipys_on_both_back_ends(seed, height, width, sigma):
     planes = floats(np.random.default_rng(seed), 2, height, width)
     expected = ndimage.gaussian_filter(planes, sigma, truncate=3.0, axes=(1, 2))
@@ -293,3 +293,13 @@ def test_both_ways_to_convolve_equal_the_definition(seed, ndim, kind):
             blurred, spread = way.forward(scene), way.adjoint(data)
         np.testing.assert_allclose(blurred, signal.convolve(scene, kernel, "valid"), atol=1e-9)
         np.testing.assert_allclose(spread, signal.convolve(data, np.flip(kernel)), atol=1e-9)
+
+
+@few
+@given(seeds, st.integers(1, 4), st.integers(1, 9), st.integers(1, 9), st.integers(0, 5))
+def test_planes_are_mirrored_out_and_interleaved(seed, count, height, width, reach):
+    planes = floats(np.random.default_rng(seed), count, height, width)
+    expected = np.stack([np.pad(plane, reach, "symmetric") for plane in planes], axis=-1)
+    for function in interleaved, reference_filters.interleaved:
+        found = function(planes, mirrored(height, reach), mirrored(width, reach))
+        np.testing.assert_array_equal(found, expected)

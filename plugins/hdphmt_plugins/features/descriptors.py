@@ -18,6 +18,7 @@ from hdphmt_core import (
     WordTransform,
     distribute,
     fitted,
+    parallel_map,
     product,
     within,
 )
@@ -178,10 +179,18 @@ def _codebook(sample: Array, words: int, rng: Rng) -> tuple[Array, Array]:
 
 
 def _whitening(sample: Array, dimensions: int) -> tuple[Array, Array]:
-    variances, axes = np.linalg.eigh(np.cov(sample.T, bias=True))
+    mean = sample.mean(axis=0, dtype=float)
+
+    def scatter(rows: Array) -> Array:
+        centred = rows - mean
+        return np.asarray(centred.T @ centred)
+
+    variances, axes = np.linalg.eigh(
+        sum(parallel_map(scatter, np.array_split(sample, 32))) / len(sample)
+    )
     floor = VARIANCE_FLOOR * max(variances[-1], VARIANCE_FLOOR)
     weights = (axes / np.sqrt(np.maximum(variances, floor)))[:, ::-1][:, :dimensions]
-    return np.ascontiguousarray(weights), -sample.mean(axis=0) @ weights
+    return np.ascontiguousarray(weights), -mean @ weights
 
 
 @lru_cache(maxsize=64)

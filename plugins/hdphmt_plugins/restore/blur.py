@@ -1,4 +1,4 @@
-"""Filters of whole arrays: the DCT, a Gaussian blur six times as fast as SciPy's, stencils."""
+"""Filters of whole arrays: the DCT, a Gaussian blur that is quicker than SciPy's, stencils."""
 
 import math
 from collections.abc import Sequence
@@ -7,6 +7,7 @@ from functools import lru_cache
 import numpy as np
 
 from hdphmt_core import Array, compiled
+from hdphmt_plugins.restore.vector_code import sum_taps
 
 _TRUNCATION = 3.0  # widths
 
@@ -28,39 +29,49 @@ def blur(planes: Array, width: float) -> Array:
     """Of the last two axes, with mirrored borders. It is its own adjoint."""
     kind = np.result_type(planes.dtype, np.float32)
     flat = np.ascontiguousarray(planes, kind).reshape(-1, *planes.shape[-2:])
-    return separable_filter(flat, *_gaussian(width, flat.shape[1:], kind)).reshape(planes.shape)
+    taps = _gaussian(width, kind)
+    places = (mirrored(side, len(taps) // 2) for side in flat.shape[1:])
+    return separable_filter(flat, taps, *places).reshape(planes.shape)
 
 
 @lru_cache(64)
-def _gaussian(width: float, sides: tuple[int, ...], kind: np.dtype[np.floating]) -> list[Array]:
-    """Its taps, and each side's indices mirrored out to their reach."""
+def _gaussian(width: float, kind: np.dtype[np.floating]) -> Array:
     reach = int(_TRUNCATION * width + 0.5)
     taps = np.exp(-0.5 * (np.arange(-reach, reach + 1) / width) ** 2)
-    mirrored = (np.pad(np.arange(side), reach, "symmetric") for side in sides)
-    return [(taps / taps.sum()).astype(kind), *mirrored]
+    return np.asarray(taps / taps.sum(), kind)
+
+
+@lru_cache(512)
+def mirrored(side: int, reach: int) -> Array:
+    """An axis's indices, mirrored out by `reach` at both ends."""
+    return np.pad(np.arange(side), reach, "symmetric")
 
 
 @compiled
 def separable_filter(planes: Array, taps: Array, rows: Array, columns: Array) -> Array:
     """Filter (n, H, W) along both axes. `rows` and `columns` index it out to the taps' reach."""
     count, height, width = planes.shape
-    reach, filtered = len(taps) // 2, np.zeros_like(planes)
-    padded = np.empty(len(columns), planes.dtype)
+    reach, filtered, flat = len(taps) // 2, np.empty_like(planes), planes.reshape(-1)
+    padded, starts, steps = np.empty(len(columns), planes.dtype), rows * width, np.arange(len(taps))
     line = padded[reach : reach + width]
     for number, y in np.ndindex(count, height):
-        line[:] = 0
-        for step, tap in enumerate(taps):
-            source = planes[number, rows[y + step]]
-            for x in range(width):
-                line[x] += tap * source[x]
+        sum_taps(line, flat, number * height * width, starts[y:], taps)
         for x in range(reach):
             padded[x], padded[-1 - x] = line[columns[x]], line[columns[-1 - x]]
-        target = filtered[number, y]
-        for step, tap in enumerate(taps):
-            source = padded[step : step + width]
-            for x in range(width):
-                target[x] += tap * source[x]
+        sum_taps(filtered[number, y], padded, 0, steps, taps)
     return filtered
+
+
+@compiled
+def interleaved(planes: Array, rows: Array, columns: Array) -> Array:
+    """These `rows` and `columns` of `planes` (C, H, W), with the planes as the last axis."""
+    found = np.empty((len(rows), len(columns), len(planes)), planes.dtype)
+    for y in range(len(rows)):
+        for number in range(len(planes)):
+            source = planes[number, rows[y]]
+            for x in range(len(columns)):
+                found[y, x, number] = source[np.uint64(columns[x])]
+    return found
 
 
 def smoothed(values: Array, axes: Sequence[int] | None = None) -> Array:

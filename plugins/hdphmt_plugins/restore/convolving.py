@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from hdphmt_core import Array, compiled, thread_count
+from hdphmt_plugins.restore.vector_code import sum_taps
 
 Shape = tuple[int, ...]
 
@@ -14,7 +15,6 @@ Shape = tuple[int, ...]
 _MAX_TAPS = 128
 # A PSF is a product of its profiles if they give it to this share of its peak: float32's rounding.
 _ROUNDING = 1e-6
-_RUN = 1024  # values that stay in L1 while each tap is added to them
 # Threads slow a smaller FFT, since each axis moves the array between their caches.
 _MIN_THREADED = 2**20
 
@@ -57,14 +57,12 @@ def _correlated(values: Array, factor: Array) -> Array:
 @compiled
 def sum_shifted(values: Array, offsets: Array, weights: Array) -> Array:
     """At each place, the weighted sum of the values that are `offsets` later, up to their end."""
-    sums = np.empty_like(values)
-    for start in range(0, len(values), _RUN):
-        target = sums[start : start + _RUN]
-        target[:] = 0
-        for tap in range(len(offsets)):
-            weight, source = weights[tap], values[start + offsets[tap] :][:_RUN]
-            for at in range(len(source)):
-                target[at] += weight * source[at]
+    sums, reach = np.empty_like(values), offsets.max()
+    inner, end = len(values) - reach, np.zeros(2 * reach, values.dtype)
+    for at in range(reach):
+        end[at] = values[inner + at]
+    sum_taps(sums[:inner], values, 0, offsets, weights)
+    sum_taps(sums[inner:], end, 0, offsets, weights)
     return sums
 
 

@@ -261,19 +261,24 @@ def _lbfgs(objective: Objective, point: Array, scale: Array) -> Iterator[tuple[A
 
     SciPy's takes no such guess, and needs four times the memory.
     """
+    from scipy.linalg.blas import saxpy
+
+    def plus(total: Array, weight: float, term: Array) -> Array:  # in place, in one pass
+        return np.asarray(saxpy(term.ravel(), total.ravel(), a=weight).reshape(total.shape))
+
     value, gradient = objective(point)
     history: deque[tuple[Array, Array, float]] = deque(maxlen=_MEMORY)
     while True:
         step, shares = -gradient, []
         for moved, turned, product in reversed(history):
             shares.append(_dot(moved, step) / product)
-            step -= shares[-1] * turned
+            step = plus(step, -shares[-1], turned)
         step *= scale
         if history:
             _, turned, product = history[-1]
             step *= product / _dot(turned, scale * turned)
         for (moved, turned, product), share in zip(history, reversed(shares), strict=True):
-            step += (share - _dot(turned, step) / product) * moved
+            step = plus(step, share - _dot(turned, step) / product, moved)
         for _ in range(6):
             lower, new_gradient = objective(new_point := point + step)
             if lower < value:

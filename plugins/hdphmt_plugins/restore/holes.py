@@ -116,7 +116,9 @@ def _lone(plane: Array, min_excess: float | None) -> Array:
         peaks = own[:, 1:-1] - np.fmax(np.fmax(beside[:, :-2], beside[:, 2:]), upright[:, 1:-1])
         if not len(peaks := peaks[peaks > 0]):
             return found
-        min_excess = _LONE_QUARTILES * float(np.quantile(peaks, 0.75))
+        min_excess = _LONE_QUARTILES * float(
+            np.interp(0.75, np.linspace(0, 1, len(peaks)), np.sort(peaks))
+        )
     # It is far above one of those beside it, and few other pixels are.
     steps = plane[:, 1:] - plane[:, :-1]
     found[:, 1:] = steps > min_excess
@@ -144,18 +146,19 @@ def _lone(plane: Array, min_excess: float | None) -> Array:
 def _far(plane: Array) -> Array:
     """Values that a wide gap parts from most, whatever shape they make."""
     sample = plane.ravel()[:: plane.size // _SAMPLE_VALUES | 1]
-    sample = sample[~np.isnan(sample)]
+    sample = np.sort(sample[~np.isnan(sample)])  # several times as fast as `np.quantile`
     found = np.zeros(plane.shape, bool)
     if not len(sample):
         return found
-    low, middle, high = np.quantile(sample, [0.25, 0.5, 0.75], method="nearest") / 2
+    low, middle, high = sample[[round(n / 4 * (len(sample) - 1)) for n in (1, 2, 3)]] / 2
     if low == high:
         return found
     with np.errstate(over="ignore"):
         reach = 2 * min(one for one in (high - middle, middle - low) if one > 0)
         # Halves, so that the largest floats do not overflow.
         ends = np.array([np.fmin.reduce(plane, None), np.fmax.reduce(plane, None)]) / 2
-        some = np.sort(np.abs(np.append(sample / 2, ends) - middle)).clip(reach)
+        some = np.abs(np.append(sample / 2, ends) - middle)
+        some = np.sort(np.append(some[some > reach], reach))
         if (some[1:] <= 2 * _MARK_SPANS * some[:-1]).all():  # then more values leave no gap either
             return found
         distances = np.abs(plane / 2 - middle)

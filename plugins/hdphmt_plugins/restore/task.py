@@ -127,8 +127,8 @@ class Denoise(Task):
         emission = _stand_in(self.emission, trained)
         for part in ("features", "topology") if emission else ("features", "topology", "emission"):
             asked = {key: value for key, value in unchecked if key.startswith(f"{part}.")}
-            asked[f"{part}.name"] = _setting(self, part)
-            if any(value != _setting(trained, key) for key, value in asked.items()):
+            is_other = getattr(self, part).name != getattr(trained, part).name
+            if is_other or any(value != _setting(trained, key) for key, value in asked.items()):
                 raise ConfigError(
                     f"the prior {self.prior.name} was learned with the {part} "
                     f"{describe(trained)[part]}. Use those, or train a prior for yours."

@@ -141,6 +141,31 @@ def _emit_maxima(code: Code, out: Any, values: Any, step: Any, count: Any) -> No
     code.store(out, code.builder.load(most))
 
 
+def _emit_taps(code: Code, out: Any, out_at: Any, values: Any, at: Any, *taps: Any) -> None:
+    (offsets, weights, count), total = taps, code.variable(code.zeros(LANES))
+    with cgutils.for_range(code.builder, count) as loop:
+        source = code.at(values, at, code.builder.load(code.at(offsets, loop.index)))
+        weight = code.broadcast(code.at(weights, loop.index), LANES)
+        code.multiply_add(total, weight, code.load(source, LANES))
+    code.store(code.at(out, out_at), code.builder.load(total))
+
+
+_sum_64_taps = instruction(_emit_taps)
+
+
+@jit
+def sum_taps(out: Array, values: Array, start: int, offsets: Array, weights: Array) -> None:
+    """Set `out[n]` to the weighted sum of `values[start + n + offsets]`, in either precision."""
+    for first in range(0, len(out) if len(out) >= LANES else 0, LANES):
+        at = min(first, len(out) - LANES)
+        _sum_64_taps(out, at, values, start + at, offsets, weights, len(weights))
+    for at in range(len(out) if len(out) < LANES else 0):
+        total = out.dtype.type(0)
+        for tap in range(len(weights)):
+            total += weights[tap] * values[np.uint64(start + at + offsets[tap])]
+        out[at] = total
+
+
 def _emit_dot(code: Code, taps: Any, taps_at: Any, plane: Any, plane_at: Any, step: Any) -> Any:
     sums = []
     for lane, width in (0, 16), (16, 4):

@@ -13,7 +13,7 @@ import attrs
 import numpy as np
 
 from hdphmt_core import Array, parallel_map, read_arrays
-from hdphmt_plugins.restore.blur import blur
+from hdphmt_plugins.restore.blur import blur, interleaved, mirrored
 from hdphmt_plugins.restore.groups.kernels import FAR_STEP, NEAR_REACH, filter_by_class
 
 FOLDER = Path(__file__).with_name("corrections")
@@ -84,8 +84,7 @@ def inputs(planes: Planes) -> tuple[Array, Array]:
     near = np.stack([own, planes.noisy - own, planes.tree - own, planes.groups - own])
     pairs = (near, NEAR_REACH), (blur(near[:2], 1.5), FAR_STEP)
     first, second = (
-        np.stack([np.pad(plane, reach, "symmetric") for plane in part], axis=-1)
-        for part, reach in pairs
+        interleaved(part, *(mirrored(side, reach) for side in own.shape)) for part, reach in pairs
     )
     return first, second
 

@@ -27,19 +27,20 @@ _SKEW = LANES + 3
 
 @compiled
 def match_patches(
-    guide: Array, biases: Array, references: Array, origins: Array, n_rows: int, n_columns: int
+    guide: Array, biases: Array, references: Array, offsets: Array, n_rows: int, n_columns: int
 ) -> Array:
     """For each of `references` (G, 3), the corners of the 32 nearest patches, (G, 32).
 
-    They are sought in windows of `n_rows` by `n_columns` corners at `origins` (G, P, 3), one of
-    which holds the reference. `biases` are minus half the sums of squares of all patches of `guide`
-    (C, Z, H, W), so the two shapes give the patch's. Its side is 4 or 8. The last `SPARE` rows and
-    columns lie in no window, and a corner is a flat place in the planes without them.
+    They are sought in windows of `n_rows` by `n_columns` corners, at `offsets` (P, 3) from the
+    reference and moved inside the plane. One of them holds the reference. `biases` are minus half
+    the sums of squares of all patches of `guide` (C, Z, H, W), so the two shapes give the patch's.
+    Its side is 4 or 8. The last `SPARE` rows and columns lie in no window, and a corner is a flat
+    place in the planes without them.
     """
     (channels, count, height, width), (n_planes, tall, wide) = guide.shape, biases.shape
     depth, side = count - n_planes + 1, width - wide + 1
     rows, pitch = -(-n_rows // CORRELATED_ROWS) * CORRELATED_ROWS, -(-n_columns // TILE) * TILE
-    area, n_windows = rows * pitch, origins.shape[1]
+    area, n_windows = rows * pitch, len(offsets)
     own_height, own_width = height - SPARE[0], width - SPARE[1]
     # The product with the reference, plus the bias, falls as the distance grows.
     scores, beyond = (
@@ -58,8 +59,9 @@ def match_patches(
     for group in range(len(references)):
         z, y, x = references[group, 0], references[group, 1], references[group, 2]
         for window in range(n_windows):
-            first, top = origins[group, window, 0], origins[group, window, 1]
-            left, table = origins[group, window, 2], window * area
+            first, table = z + offsets[window, 0], window * area
+            top = max(min(y + offsets[window, 1], tall - SPARE[0] - n_rows), 0)
+            left = max(min(x + offsets[window, 2], wide - SPARE[1] - n_columns), 0)
             corners[window] = (first * own_height + top) * own_width + left
             for row in range(rows):
                 at, start = row * pitch, (first * tall + top + row) * wide + left

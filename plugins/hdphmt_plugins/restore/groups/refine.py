@@ -81,11 +81,10 @@ def refine(
         wanted = variances.max(axis=0) >= plan.min_variance
         if not wanted.any():
             return slice(0), []
-        origins, sizes = _windows(references[wanted], extent, plan, shifts)
-        members, found = match_patches(guide, biases, references[wanted], origins, *sizes), []
+        offsets, sizes = _windows(references[0, 0], extent, plan, shifts)
+        members, found = match_patches(guide, biases, references[wanted], offsets, *sizes), []
         # The planes now count as one picture, one above the other.
-        tops = origins[..., 0] * height + origins[..., 1]
-        band = slice(tops.min(), tops.max() + sizes[0] + rows[-1])
+        band = slice(members.min() // width, members.max() // width + rows[-1] + 1)
         members -= band.start * width
         for channel, own in enumerate(variances[:, wanted]):
             kept = own >= plan.min_variance
@@ -121,21 +120,18 @@ def _slabs(extent: Array, sides: tuple[int, ...], phase: int) -> Iterator[Array]
         )
 
 
-def _windows(
-    references: Array, extent: Array, plan: Round, shifts: Array | None
-) -> tuple[Array, list[int]]:
-    """Where each is sought: its windows' first corners (G, P, 3), and their rows and columns."""
-    z, n_planes = references[0, 0], min(2 * plan.reach + 1, extent[0])
+def _windows(z: int, extent: Array, plan: Round, shifts: Array | None) -> tuple[Array, list[int]]:
+    """Where plane `z` is matched: the windows' offsets (P, 3), and their rows and columns."""
+    n_planes = min(2 * plan.reach + 1, extent[0])
     side = 2 * int(math.sqrt(plan.candidates / n_planes) / 2) + 1
     sizes = np.minimum(_PICTURE_WINDOW if shifts is None else side, extent[1:])
-    planes = np.clip(z - n_planes // 2, 0, extent[0] - n_planes) + np.arange(n_planes)
+    planes = min(max(z - n_planes // 2, 0), extent[0] - n_planes) + np.arange(n_planes)
     moves = np.zeros((1, 2)) if shifts is None else np.rint(shifts[planes] - shifts[z])
-    origins = references[:, None] + np.c_[planes - z, moves - sizes // 2].astype(np.int64)
-    return origins.clip(0, extent - (1, *sizes)), sizes.tolist()
+    return np.column_stack([planes - z, moves - sizes // 2]).astype(np.int64), sizes.tolist()
 
 
 def _grid(length: int, stride: int, phase: int) -> Array:
-    return np.unique(np.r_[0, np.arange(phase % stride, length, stride), length - 1])
+    return np.array(sorted({0, *range(phase % stride, length, stride), length - 1}))
 
 
 def _references(z: int, tops: Array, lefts: Array) -> Array:
