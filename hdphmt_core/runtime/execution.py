@@ -42,6 +42,8 @@ class Runtime:
     progress: bool | Report = False
     checkpoints: Path | None = None
     cluster: "Cluster | None" = None
+    # The back end, once its name has been looked up: that takes longer than many a kernel.
+    found: "list[Backend]" = attrs.field(factory=list, init=False, eq=False, repr=False)
 
 
 _current = ContextVar("hdphmt_runtime", default=Runtime())  # noqa: B039  (it is frozen)

@@ -13,7 +13,10 @@ from hdphmt_core.runtime.registry import resolve
 
 
 def current_backend() -> Backend:
-    return resolve(Backend, current_runtime().backend)
+    runtime = current_runtime()
+    if not runtime.found:
+        runtime.found.append(resolve(Backend, runtime.backend))
+    return runtime.found[0]
 
 
 def propagator(transitions: Transitions) -> Propagator:

@@ -124,6 +124,8 @@ def _lone(plane: Array, min_excess: float | None) -> Array:
     found[:, 1:] = steps > min_excess
     found[:, :-1] |= steps < -min_excess
     down, along = places_of(found)
+    if not len(down):
+        return found
     rows, columns = (
         side - 1 - np.abs(side - 1 - np.abs(at[:, None] + offsets - 1))
         for at, offsets, side in zip((down, along), _NEIGHBOURS, plane.shape, strict=True)

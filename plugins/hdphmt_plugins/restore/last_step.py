@@ -80,6 +80,8 @@ def _refit_spots(plane: Array, residual: Array, variance: Array, certain: float)
     inside = distances <= _RING_RADIUS - 1
     ring = ~inside & (distances <= _RING_RADIUS)
     rows, columns = (at[:, None] for at in _peaks(plane))
+    if not len(rows):
+        return
     windows = plane[rows + down, columns + across]
     heights = np.clip(_RING_RANGES * np.ptp(windows[:, ring], axis=1), _MIN_HEIGHT, certain)
     isolated = windows.max(axis=1) > windows[:, ring].max(axis=1) + heights
