@@ -13,7 +13,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
-from timeit import repeat
+from timeit import timeit
 from typing import Any
 from unittest import mock
 
@@ -24,13 +24,14 @@ import tifffile
 from denoising import ffdnet
 from measured_run import run_measured
 from parts import run_parts
-from scipy import ndimage
+from scipy import ndimage, signal
+from simulation import damage
 
 import hdphmt
 from hdphmt._io.images import list_images, read_grey, read_image
 from hdphmt_core import Array
 
-ROUNDS = 3
+ROUNDS = 5
 
 
 @attrs.frozen
@@ -56,13 +57,18 @@ def _gaussian(width: float, dimensions: int) -> Array:
     return ndimage.gaussian_filter(point, width)
 
 
+def _blurred(scene: Array, psf: Array) -> Array:
+    mirrored = np.pad(scene, [(side // 2,) * 2 for side in psf.shape], "symmetric")
+    return signal.fftconvolve(mirrored, psf / psf.sum(), "valid").clip(0)
+
+
 def _rows(count: int, columns: int, rng: np.random.Generator) -> Array:
     states = rng.integers(4, size=count // 50).repeat(50)
     return rng.normal(rng.normal(0, 2, (4, columns))[states])
 
 
 def jobs(data: Path, times: int) -> Iterator[Job]:
-    rng = np.random.default_rng(0)
+    rng, more = np.random.default_rng(0), np.random.default_rng(1)
     clean = _grown(read_grey(data / "set12" / "10.png").astype(float), times)
     noisy, photons = rng.normal(clean, 25), rng.poisson(clean / 4).astype(np.uint16)
     # No noise is found in the first picture, so that one would time only the estimate.
@@ -83,9 +89,13 @@ def jobs(data: Path, times: int) -> Iterator[Job]:
     yield denoising("64 px", small)
     yield denoising("volume", rng.normal(volume, 25))
     flat, deep = _gaussian(1.6, 2), _gaussian(1.2, 3)
+    # A Gaussian is separable. A shake's path is not, and a PSF with a halo needs the FFT.
+    shake, haloed = damage.kernels(data)["k2"], np.pad(deep, 3) + _gaussian(2.2, 3) / 2
     for name, blurred, psf in (
         ("deblurring", rng.normal(ndimage.gaussian_filter(clean, 1.6), 2), flat),
         ("deblurring a volume", rng.poisson(ndimage.gaussian_filter(volume, 1.2) / 2), deep),
+        ("deblurring a shake", more.normal(_blurred(clean, shake), 2), shake),
+        ("a volume with a halo", more.poisson(_blurred(volume, haloed) / 2), haloed),
     ):
         files = {"in.npy": blurred, "psf.npy": psf}
         call = partial(hdphmt.deblur, blurred, psf)
@@ -122,8 +132,9 @@ def jobs(data: Path, times: int) -> Iterator[Job]:
     yield Job("measure", call, command, {"in.npy": photons, "labels.npy": labels})
 
 
-def _seconds(call: Callable[[], object], rounds: int) -> float:
-    return min(repeat(call, number=1, repeat=rounds))
+def _seconds(*calls: Callable[[], object], rounds: int = ROUNDS) -> list[float]:
+    """The least time of each. They take turns, so that a busy spell slows them alike."""
+    return np.min([[timeit(call, number=1) for call in calls] for _ in range(rounds)], 0).tolist()
 
 
 def _megabytes(call: Callable[[], object]) -> float:
@@ -138,12 +149,14 @@ def _megabytes(call: Callable[[], object]) -> float:
 def python(data: Path) -> None:
     network = partial(ffdnet(data, 2), np.random.default_rng(0).normal(100, 25, (512, 512)), 25)
     for job, large in zip(jobs(data, 1), jobs(data, 10), strict=True):
-        memory = _megabytes(job.call)  # which also warms it
-        unit, own = _seconds(network, ROUNDS), _seconds(job.call, ROUNDS)
+        job.call()
+        memory, more = _megabytes(job.call), _megabytes(large.call)
+        unit, own = _seconds(network, job.call, rounds=2 * ROUNDS)
+        small, longer = _seconds(job.call, large.call, rounds=2)
         print(
-            f"{job.name:22} {own:6.2f} s, {own / unit:5.2f} of FFDNet's {unit:.2f}; tenfold takes "
-            f"{_megabytes(large.call) / memory:4.1f} times the {memory:.0f} MB, and "
-            f"{_seconds(large.call, 1) / own:4.1f} times as long",
+            f"{job.name:22} {own:6.3f} s, {own / unit:5.2f} of FFDNet's {unit:.3f}; tenfold takes "
+            f"{more / memory:4.1f} times the {memory:.0f} MB, and "
+            f"{longer / small:4.1f} times as long",
             flush=True,
         )
 
@@ -177,11 +190,14 @@ def commands(data: Path) -> None:
 
 
 def threads(data: Path) -> None:
-    job, seconds = next(jobs(data, 1)), []
-    for count in (1, 2):
+    job = next(jobs(data, 1))
+
+    def on(count: int) -> None:
         with hdphmt.runtime(n_jobs=count):
-            seconds.append(_seconds(job.call, 3 * ROUNDS))
-    print(f"default: two threads are {seconds[0] / seconds[1]:.2f} times as fast as one")
+            job.call()
+
+    one, two = _seconds(partial(on, 1), partial(on, 2), rounds=4 * ROUNDS)
+    print(f"default: two threads are {one / two:.2f} times as fast as one")
 
 
 def first_run(data: Path) -> None:
