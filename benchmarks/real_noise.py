@@ -208,7 +208,8 @@ def _gains(rows: list[tuple[float, float, bool]]) -> str:
     return (
         f"{before.mean():.2f} to {after.mean():.2f} dB; least gain {gains.min():.2f}; "
         f"of {len(gains)}, {np.sum(gains == 0)} untouched, {warned.sum():.0f} with a warning, "
-        f"{np.sum(gains < 0)} worse, {np.sum((gains < 0) & (warned == 0))} worse with no warning"
+        f"{np.sum(gains < 0)} worse, {np.sum((gains < 0) & (warned == 0))} worse with no warning; "
+        f"{np.sum(gains < -0.1)} lose over 0.1 dB, and {np.sum(gains < -1)} over 1"
     )
 
 
