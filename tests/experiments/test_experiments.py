@@ -344,12 +344,12 @@ def test_serial_local_and_cluster_agree_though_a_worker_dies(config, tmp_path, s
 def test_a_papers_run_on_a_cluster_is_killed_and_resumed(tmp_path, scheduler, data_folder):
     (path,) = (one for one in SHIPPED if one.stem == "scenes-iccv-sift")
     small = {"data.train_per_category": 5, "data.test_per_category": 5, "features.grid": 32}
-    small |= {"sampler.max_states": 32, "sampler.updates_per_sweep": 5, "head.sweeps": 60}
+    small |= {"sampler.max_states": 32, "sampler.updates_per_sweep": 5, "head.sweeps": 600}
     address, out = scheduler.scheduler.address, tmp_path / "out"
     command = [sys.executable, "-m", "hdphmt", "run", path, "-o", out, "--data", data_folder]
     command += ["--scheduler", address, *(f"--set={key}={value}" for key, value in small.items())]
     with subprocess.Popen(command) as process:
-        while process.poll() is None and len(list(out.glob("cache/checkpoints-*/chain-*"))) < 6:
+        while process.poll() is None and len(list(out.glob("cache/checkpoints-*/chain-*"))) < 4:
             time.sleep(0.02)
         process.kill()
     scheduler.restart()
