@@ -51,6 +51,11 @@ def multiply(rows: Array, matrix: Array, out: Array, is_triangular: bool) -> Non
     In a triangular matrix, each column has zeros under the diagonal that ends in the last corner.
     """
     (count, depth), width, lanes = rows.shape, matrix.shape[1], _lanes_of(out)
+    if len(matrix) != depth:
+        raise ValueError("the rows' length is not the matrix's height.")
+    if count == 1:  # a matrix-vector product skips the packing
+        np.dot(rows[0], matrix, out[0])
+        return
     if count < _ROWS or width < lanes:
         np.dot(rows, matrix, out)
         return

@@ -15,7 +15,7 @@ from hdphmt_core.arrays import Array
 from hdphmt_core.errors import InputError, ModelFileError
 from hdphmt_core.interfaces.part import Part
 from hdphmt_core.model.records import STORABLE
-from hdphmt_core.runtime.files import atomic_write, read_arrays
+from hdphmt_core.runtime.files import NUMPY_HEADERS, atomic_write
 from hdphmt_core.runtime.hooks import PROJECT
 from hdphmt_core.runtime.registry import registry
 
@@ -38,19 +38,22 @@ def save_model(path: str | os.PathLike[str], kind: str, content: Any) -> None:
 def load_model(path: str | os.PathLike[str], kind: str | None = None) -> tuple[str, Any]:
     """The file's kind and content, with lists as tuples. Given a `kind`, any other is refused."""
     try:
-        with zipfile.ZipFile(path) as archive:
-            if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
+        with Path(path).open("rb") as file, np.lib.npyio.NpzFile(file) as arrays:
+            members = zipfile.ZipFile(file).infolist()
+            if sum(member.file_size for member in members) > MAX_UNPACKED_BYTES:
                 raise ModelFileError(f"unpacks to over {MAX_UNPACKED_BYTES >> 30} GiB.")
-        arrays = read_arrays(path)
-        manifest = json.loads(arrays["manifest"].tobytes())
-        if manifest["format"] > FORMAT:
-            raise ModelFileError(
-                f"has format {manifest['format']}, newer than this release's {FORMAT}. "
-                "Upgrade hdphmt."
-            )
-        if kind not in (None, manifest["kind"]):
-            raise ModelFileError(f"holds a {manifest['kind']}, not a {kind}.")
-        return manifest["kind"], _decode(manifest["content"], arrays, manifest["format"])
+            with NUMPY_HEADERS:
+                manifest = json.loads(arrays["manifest"].tobytes())
+            if manifest["format"] > FORMAT:
+                raise ModelFileError(
+                    f"has format {manifest['format']}, newer than this release's {FORMAT}. "
+                    "Upgrade hdphmt."
+                )
+            if kind not in (None, manifest["kind"]):
+                raise ModelFileError(f"holds a {manifest['kind']}, not a {kind}.")
+            with NUMPY_HEADERS:
+                stored = dict(arrays)
+            return manifest["kind"], _decode(manifest["content"], stored, manifest["format"])
     except ModelFileError as error:
         raise ModelFileError(f"{path} {error}") from None
     except OSError as error:

@@ -112,7 +112,8 @@ def test_matching_finds_the_nearest_patches(seed, channels, depth, side, search,
     patches = sliding_window_view((guide**2).sum(axis=0), (depth, side, side))
     offsets = -rng.integers(search, size=(search[0], 3))
     offsets[:, 0], offsets[1:, 1:] = np.arange(search[0]), offsets[1:, 1:] + rng.integers(-9, 9, 2)
-    references = rng.integers([extent[0] - search[0] + 1, *extent[1:]], size=(3, 3))
+    references = rng.integers([extent[0] - search[0] + 1, *extent[1:]], size=(4, 3))
+    references[-1, 1:] = extent[1:] - 1
     arguments = guide, patches.sum(axis=(3, 4, 5)) / -2, references, offsets, *search[1:]
     np.testing.assert_array_equal(
         matching.match_patches(*arguments), reference.match_patches(*arguments)

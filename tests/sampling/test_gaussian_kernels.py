@@ -1,6 +1,7 @@
 """The Gaussian families' kernels against their NumPy twins."""
 
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
@@ -20,17 +21,37 @@ def test_features_and_their_sums(seed, count, dimension, dtype):
     rng = np.random.default_rng(seed)
     values, centre = rng.normal(size=(count, dimension)).astype(dtype), rng.normal(size=dimension)
     states = rng.integers(3, size=count, dtype=np.int32)
-    n_features = 1 + dimension * (dimension + 1) // 2
     for name, arguments in {
         "quadratic_features": (values,),
-        "quadratic_form": (values, rng.normal(size=(n_features, 19)).astype(dtype)),
-        "apply_mixed": (values, rng.normal(size=(count, dimension**2 + n_features)).astype(dtype)),
         "outer_sums": (values, states, 4),
         "centred_powers": (values, centre.astype(dtype)),
         "power_sums": (values, centre, states, 4),
     }.items():
         ours, theirs = (getattr(module, name)(*arguments) for module in (quadratic, reference))
-        np.testing.assert_allclose(ours, theirs, rtol=1e-6, atol=300 * np.finfo(ours.dtype).eps)
+        np.testing.assert_allclose(ours, theirs, rtol=1e-6, atol=1e-12)
+
+
+@few
+@given(seeds, sizes, sizes, st.sampled_from([np.float32, np.float64]))
+def test_forms_of_the_features(seed, count, dimension, dtype):
+    def whole(*shape):  # small whole numbers make the sums exact in any order
+        return rng.integers(-9, 9, shape).astype(dtype)
+
+    rng, n_features = np.random.default_rng(seed), 1 + dimension * (dimension + 1) // 2
+    for name, factors in {
+        "quadratic_form": whole(n_features, 19),
+        "apply_mixed": whole(count, dimension**2 + n_features),
+    }.items():
+        values = whole(count, dimension)
+        ours, theirs = (getattr(one, name)(values, factors) for one in (quadratic, reference))
+        np.testing.assert_array_equal(ours, theirs)
+
+
+def test_rows_of_another_length_are_refused():
+    with pytest.raises(ValueError, match="length"):
+        product(np.ones((12, 5)), np.ones((4, 32)))
+    with pytest.raises(ValueError, match="columns"):
+        Gaussian().bind(np.random.default_rng(0).normal(size=(9, 3))).lifted(np.ones((9, 2)))
 
 
 @few

@@ -94,6 +94,8 @@ def test_a_censored_value_is_a_lower_bound(rng, family):
     law, fixed = {"gamma": (stats.gamma, {"floc": 0}), "gaussian": (stats.norm, {})}[family]
     likeliest = law.fit(stats.CensoredData.right_censored(lives.clip(max=20), lives > 20), **fixed)
     assert chance == pytest.approx(law.sf(24, *likeliest), abs=0.04)
+    if family == "gamma":  # the likeliest Gaussian's tail is itself 0.05 under the truth
+        assert chance == pytest.approx(stats.gamma(25, scale=0.8).sf(24), abs=0.06)
 
 
 def test_known_rows_number_the_states(rng):

@@ -18,6 +18,8 @@ _update_deviations = student_update.kernel  # type: ignore[attr-defined]
 @compiled
 def lift(values: Array, centre: Array, unit: Array) -> Array:
     """(1, x) in standard units, (n, D + 1). NumPy is slow along rows of a few columns."""
+    if values.shape[1] != len(unit):
+        raise ValueError("the values have another number of columns than the emission.")
     lifted = np.empty((len(values), len(unit) + 1))
     for row in range(len(values)):
         lifted[row, 0] = 1
