@@ -222,11 +222,8 @@ class Batch:
         They are a slice if they follow each other, as a quadtree's levels do, which spares copies.
         """
         group = self.group
-        starts = np.flatnonzero(group[1:] != group[:-1]) + 1
-        numbers, bounds = (
-            [int(group[0]), *group[starts].tolist()],
-            [0, *starts.tolist(), len(group)],
-        )
+        bounds = [0, *(np.flatnonzero(group[1:] != group[:-1]) + 1).tolist(), len(group)]
+        numbers = group[bounds[:-1]].tolist()
         if self.observed.hidden is None and len(set(numbers)) == len(numbers):
             return list(zip(numbers, map(slice, bounds, bounds[1:]), strict=True))
         group, nodes = self.present(group), self.present(np.arange(len(group)))

@@ -93,8 +93,6 @@ class Inference:
         rows = batch.present(np.arange(len(values)))
         groups = batch.groups() if self._noise is not None else [(0, rows)] if len(rows) else []
         pieces = [(own, np.asarray(self._by_group[group](values[own]))) for group, own in groups]
-        if is_bare and isinstance(pieces[0][0], slice):
-            return np.concatenate([piece for _, piece in pieces])
         table = np.zeros((len(values), len(self.states)), pieces[0][1].dtype if pieces else float)
         for own, piece in pieces:
             table[own] = piece

@@ -11,7 +11,7 @@ from hdphmt_plugins.restore.vector_code import sum_taps
 
 Shape = tuple[int, ...]
 
-# With about this many taps, the two ways take the same time.
+# Up to this many taps, the FFT is no quicker.
 _MAX_TAPS = 128
 # A PSF is a product of its profiles if they give it to this share of its peak: float32's rounding.
 _ROUNDING = 1e-6

@@ -10,7 +10,7 @@ import attrs
 import numpy as np
 
 from hdphmt_core import Array, ConfigError, InputError, Operator, fitted
-from hdphmt_plugins.restore.convolving import ByFourier, ByTaps, quickest
+from hdphmt_plugins.restore.convolving import ByFourier, ByTaps, Shape, quickest
 from hdphmt_plugins.restore.psf import (
     Microscope,
     checked,
@@ -20,8 +20,6 @@ from hdphmt_plugins.restore.psf import (
     gaussian,
     resampled,
 )
-
-Shape = tuple[int, ...]
 
 # A PSF's pixels count as the picture's within this share, and are resampled up to this ratio.
 _SAME_SIZE, _MAX_RATIO = 0.02, 8.0

@@ -156,10 +156,12 @@ _sum_64_taps = instruction(_emit_taps)
 @jit
 def sum_taps(out: Array, values: Array, start: int, offsets: Array, weights: Array) -> None:
     """Set `out[n]` to the weighted sum of `values[start + n + offsets]`, in either precision."""
-    for first in range(0, len(out) if len(out) >= LANES else 0, LANES):
-        at = min(first, len(out) - LANES)
-        _sum_64_taps(out, at, values, start + at, offsets, weights, len(weights))
-    for at in range(len(out) if len(out) < LANES else 0):
+    if len(out) >= LANES:
+        for first in range(0, len(out), LANES):
+            at = min(first, len(out) - LANES)  # the last run overlaps the one before it
+            _sum_64_taps(out, at, values, start + at, offsets, weights, len(weights))
+        return
+    for at in range(len(out)):
         total = out.dtype.type(0)
         for tap in range(len(weights)):
             total += weights[tap] * values[np.uint64(start + at + offsets[tap])]
